@@ -1,0 +1,1 @@
+"""depth-jax beside the same networks in PyTorch. Run: python -m benchmarks"""

@@ -1,0 +1,30 @@
+"""The interface that every encoder has."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from cgn_jax.blocks import Block, Map
+
+Pyramid = dict[int, Map]
+
+
+class Encoder(Block, kw_only=True):
+    """Computes in `dtype`, and so sets the dtype of whatever reads its maps."""
+
+    dtype: jax.typing.DTypeLike = jnp.float32
+
+    # The colour statistics that the pretrained weights expect; these are ImageNet's.
+    mean = (0.485, 0.456, 0.406)
+    deviation = (0.229, 0.224, 0.225)
+
+    def standardize(self, image: Map) -> Map:
+        return ((image - jnp.array(self.mean)) / jnp.array(self.deviation)).astype(self.dtype)
+
+    def __call__(self, image: Map, *, train: bool) -> Pyramid:
+        raise NotImplementedError
+
+
+def max_pool(x: Map) -> Map:
+    """The 3x3 pooling at stride 2 that follows the stem of a ResNet or DenseNet."""
+    return nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))

@@ -1,0 +1,42 @@
+"""ResNet (He et al., 2016), with the stride on the 3x3 convolution as in torchvision and timm."""
+
+import functools
+from collections.abc import Sequence
+
+import flax.linen as nn
+
+from cgn_jax.blocks import Block, ConvNorm, Map, identity
+from cgn_jax.encoders.base import Encoder, Pyramid, max_pool
+
+
+class Bottleneck(Block):
+    width: int
+    stride: int
+
+    @nn.compact
+    def __call__(self, x: Map, *, train: bool) -> Map:
+        layer = functools.partial(ConvNorm, kernels=self.kernels)
+        y = layer(self.width, name="conv1")(x, train=train)
+        y = layer(self.width, 3, self.stride, name="conv2")(y, train=train)
+        y = layer(4 * self.width, activation=identity, name="conv3")(y, train=train)
+        if x.shape != y.shape:
+            x = layer(y.shape[-1], 1, self.stride, identity, name="shortcut")(x, train=train)
+        return nn.relu(x + y)
+
+
+class ResNet(Encoder):
+    """`blocks` counts each stage's bottlenecks. The default is ResNet-50."""
+
+    blocks: Sequence[int] = (3, 4, 6, 3)
+
+    @nn.compact
+    def __call__(self, image: Map, *, train: bool) -> Pyramid:
+        maps = {2: ConvNorm(64, 7, 2, kernels=self.kernels, name="stem")(self.standardize(image), train=train)}
+        x = max_pool(maps[2])
+        for stage, blocks in enumerate(self.blocks):
+            for index in range(blocks):
+                stride = 2 if stage and not index else 1
+                block = Bottleneck(64 << stage, stride, kernels=self.kernels, name=f"block{stage + 1}_{index}")
+                x = block(x, train=train)
+            maps[4 << stage] = x
+        return maps

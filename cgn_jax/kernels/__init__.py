@@ -1,0 +1,79 @@
+"""The one place that decides how a convolution and its BatchNorm are computed.
+
+Every path computes the same function of the same parameters. "plain" is the textbook form and the
+oracle of the others; "auto" is the fastest known form for the platform being compiled for.
+"""
+
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from cgn_jax.kernels import depthwise, plain
+
+Path = Literal["auto", "plain"]
+
+EPSILON = 1e-5
+
+
+class Moments(NamedTuple):
+    """The mean and the biased variance of each channel."""
+
+    mean: Float[Array, " c"]
+    var: Float[Array, " c"]
+
+
+def convolve(
+    x: Float[Array, "b h w c"], kernel: Float[Array, "k k i o"], *, stride: int, path: Path
+) -> Float[Array, "b h/stride w/stride o"]:
+    """Zero-padded convolution, which is depthwise if the kernel reads one channel of several."""
+    kernel = kernel.astype(x.dtype)
+    if path == "plain":
+        return plain.convolve(x, kernel, stride)
+    if kernel.shape[2] != x.shape[-1]:
+        return depthwise.convolve(x, kernel, stride)
+    if len(kernel) == 1:
+        return x[:, ::stride, ::stride] @ kernel[0, 0]
+    return plain.convolve(x, kernel, stride)
+
+
+def widen(x: Array) -> Array:
+    """`x` in float32 at least, as statistics and depths need."""
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+def moments(x: Float[Array, "b h w c"]) -> Moments:
+    """Batch statistics. Both sums come from one pass over `x`."""
+    x = widen(x)
+    mean = x.mean((0, 1, 2))
+    return Moments(mean, jnp.maximum(jnp.square(x).mean((0, 1, 2)) - jnp.square(mean), 0.0))
+
+
+def normalize(x: Float[Array, "b h w c"], stats: Moments, scale: Array, bias: Array) -> Float[Array, "b h w c"]:
+    """BatchNorm with the given statistics."""
+    gain = scale * jax.lax.rsqrt(stats.var + EPSILON)
+    return ((x - stats.mean) * gain + bias).astype(x.dtype)
+
+
+def convolve_and_normalize(
+    x: Float[Array, "b h w c"], kernel: Float[Array, "k k i o"], scale: Array, bias: Array, *, stride: int, path: Path
+) -> tuple[Float[Array, "b h/stride w/stride o"], Moments]:
+    """Convolution, then BatchNorm by the batch's own statistics, which are returned too."""
+    size, _, inputs, outputs = kernel.shape
+    if path == "auto" and size == stride == 1 and outputs >= 4 * inputs:
+        return _expand_and_normalize(x, kernel[0, 0], scale, bias)
+    y = convolve(x, kernel, stride=stride, path=path)
+    stats = moments(y)
+    return normalize(y, stats, scale, bias), stats
+
+
+def _expand_and_normalize(x: Array, w: Float[Array, "i o"], scale: Array, bias: Array) -> tuple[Array, Moments]:
+    """Takes the statistics of x @ w from the narrow x, so the wide result is written once and never reread."""
+    mean = widen(x).mean((0, 1, 2))
+    centred = (x - mean).astype(x.dtype)
+    rows = centred.reshape(-1, len(w))
+    covariance = jnp.matmul(rows.T, rows, preferred_element_type=mean.dtype) / len(rows)
+    var = jnp.maximum(jnp.sum(w * jnp.matmul(covariance, w, precision="highest"), axis=0), 0.0)
+    folded = w * scale * jax.lax.rsqrt(var + EPSILON)
+    return centred @ folded.astype(x.dtype) + bias.astype(x.dtype), Moments(jnp.sum(mean[:, None] * w, axis=0), var)

@@ -1,0 +1,89 @@
+"""Cameras, and the rule that ties a model's depth to a focal length.
+
+A room twice as far away looks the same through a lens twice as long. So a network predicts depth as if the
+focal length of its input were f0, the one it was trained at, and metres are that depth times f / f0.
+"""
+
+import dataclasses
+import math
+
+from depth_jax.errors import UserError
+
+Size = tuple[int, int]  # Height, width.
+
+ASPECT_STEP = 4 / 3  # From a 4:3 frame, steps of -2, -1 and 1 reach 3:4, a square and 16:9.
+MOST_STEPS = 4
+TYPICAL_FOCAL = 0.8  # In long sides of the frame: a 64 degree view.
+
+
+@dataclasses.dataclass(frozen=True)
+class Camera:
+    """Pinhole intrinsics in pixels, with (0, 0) at the centre of the top left pixel."""
+
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    assumed: bool = False
+
+    def __post_init__(self) -> None:
+        if not (0 < self.fx < math.inf and 0 < self.fy < math.inf and math.isfinite(self.cx + self.cy)):
+            raise UserError(f"The camera has fx={self.fx}, fy={self.fy}, cx={self.cx}, cy={self.cy}; "
+                            "expected finite numbers of pixels, with fx and fy above 0.")  # fmt: skip
+
+    @classmethod
+    def centred(cls, focal: float, size: Size, *, assumed: bool = False) -> "Camera":
+        return cls(focal, focal, (size[1] - 1) / 2, (size[0] - 1) / 2, assumed)
+
+    @property
+    def focal(self) -> float:
+        return math.sqrt(self.fx * self.fy)
+
+    def resized(self, old: Size, new: Size) -> "Camera":
+        y, x = new[0] / old[0], new[1] / old[1]
+        return Camera(self.fx * x, self.fy * y, (self.cx + 0.5) * x - 0.5, (self.cy + 0.5) * y - 0.5, self.assumed)
+
+    def cropped(self, top: int, left: int) -> "Camera":
+        return dataclasses.replace(self, cx=self.cx - left, cy=self.cy - top)
+
+
+@dataclasses.dataclass(frozen=True)
+class Framing:
+    """How a model saw its training frames, and so how a photo is shown to it."""
+
+    size: Size  # The network's input.
+    fx: float  # In pixels of that input.
+    fy: float
+    relative_focal: float  # The training camera's focal length over the long side of its whole frame.
+    calibrated: bool  # False if the training data named no camera, so that no other can be compared with it.
+
+    @classmethod
+    def of(cls, camera: Camera, frame: Size, size: Size, view: tuple[float, float]) -> "Framing":
+        """The framing in which the central `view`, as shares of the frame's sides, fills `size`."""
+        fx, fy = camera.fx * size[1] / (view[1] * frame[1]), camera.fy * size[0] / (view[0] * frame[0])
+        return cls(size, fx, fy, camera.focal / max(frame), not camera.assumed)
+
+    @property
+    def focal(self) -> float:
+        return math.sqrt(self.fx * self.fy)
+
+    def shape(self, steps: int) -> Size:
+        """An input of about the training area, `steps` aspect steps wider, with sides that 32 divides."""
+        stretch = ASPECT_STEP ** (steps / 2)
+        return 32 * max(round(self.size[0] / stretch / 32), 1), 32 * max(round(self.size[1] * stretch / 32), 1)
+
+    def shape_for(self, size: Size, camera: Camera) -> Size:
+        """The input in which a photo's pixels come nearest to the proportions they had in training."""
+        at_size = camera.resized(size, self.size)
+        steps = round(math.log((self.fx / self.fy) / (at_size.fx / at_size.fy), ASPECT_STEP))
+        return self.shape(min(max(steps, -MOST_STEPS), MOST_STEPS))
+
+    def assumed_camera(self, size: Size) -> Camera:
+        """The training camera's view along the long side."""
+        return Camera.centred(self.relative_focal * max(size), size, assumed=True)
+
+    def depth_scale(self, size: Size, camera: Camera, shape: Size) -> float:
+        """f / f0 for a photo of `size` that is resized to `shape`."""
+        if not (self.calibrated or camera.assumed):
+            camera = self.assumed_camera(size)
+        return camera.resized(size, shape).focal / self.focal

@@ -1,0 +1,77 @@
+"""The command line's grammar."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from depth_jax.cli import commands
+from depth_jax.errors import UserError
+
+MODEL = "indoor-base, indoor-tiny, a work directory or a model file"
+CONFIG = "a file or a packaged name, with an optional variant: labeled:cgn, configs/demo.py"
+OVERRIDE = "--config."
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See `{self.prog} --help`.")
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = _parser()
+    args, rest = parser.parse_known_args(argv)
+    args.overrides, words = {}, iter(rest)
+    for word in words:
+        if not (word.startswith(OVERRIDE) and getattr(args, "config", None)):
+            parser.error(f"Unrecognised argument {word}")
+        key, equals, value = word.removeprefix(OVERRIDE).partition("=")
+        args.overrides[key] = value if equals else next(words, "")
+    return args
+
+
+def _parser() -> Parser:
+    parser = Parser(prog="depth-jax", description="Fast metric depth from one photo.")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: Callable[[argparse.Namespace], int | None]) -> argparse.ArgumentParser:
+        subparser = subparsers.add_parser(name, help=run.__doc__, description=run.__doc__, allow_abbrev=False)
+        subparser.set_defaults(run=run)
+        return subparser
+
+    predict = command("predict", commands.predict)
+    predict.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="photos, or folders of them")
+    predict.add_argument("--model", default="indoor-base", help=f"{MODEL} (default: %(default)s)")
+    predict.add_argument("--out", type=Path, required=True, metavar="DIR")
+    predict.add_argument("--save", default="color,npy", metavar="KINDS", help="default: %(default)s")
+    camera = predict.add_mutually_exclusive_group()
+    camera.add_argument("--focal", type=float, metavar="PIXELS", help="default: EXIF's, or the training camera's view")
+    camera.add_argument("--intrinsics", type=intrinsics, metavar="FX,FY,CX,CY", help="in pixels of the upright photo")
+
+    train = command("train", commands.train)
+    train.epilog = "Change any setting with --config.KEY=VALUE, such as --config.train.steps=500."
+    train.add_argument("--config", required=True, help=CONFIG)
+    train.add_argument("--workdir", type=Path, required=True, metavar="DIR")
+    _add_data(train, required=False)
+
+    evaluate = command("eval", commands.evaluate)
+    source = evaluate.add_mutually_exclusive_group(required=True)
+    source.add_argument("--model", help=MODEL)
+    source.add_argument("--predictions", type=Path, metavar="DIR", help="a folder of NAME.npy, in metres")
+    _add_data(evaluate, required=True)
+    evaluate.add_argument("--split", default="test", help="default: %(default)s")
+    evaluate.add_argument("--protocol", default="whole-frame", help="whole-frame (default), nyu-fastdepth or nyu-eigen-filled")
+    evaluate.add_argument("--allow-subset", action="store_true", help="accept a frame count other than the protocol's")
+    evaluate.add_argument("--json", type=Path, metavar="FILE", help="also write the scores here")
+    return parser
+
+
+def _add_data(parser: argparse.ArgumentParser, *, required: bool) -> None:
+    parser.add_argument("--data", required=required, metavar="PATH", help="a folder with rgb/ and depth/, or generated-rooms")
+    parser.add_argument("--data-dir", metavar="DIR", help="where records are kept (default: $TFDS_DATA_DIR, as in TFDS)")
+    parser.add_argument("--depth-scale", type=float, metavar="UNITS", help="per metre, such as 1000 for millimetres")
+
+
+def intrinsics(text: str) -> tuple[float, ...]:
+    fx, fy, cx, cy = map(float, text.split(","))
+    return fx, fy, cx, cy

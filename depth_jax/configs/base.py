@@ -1,0 +1,94 @@
+"""Every setting, with its default: the Cocktail Glass paper's Proposed2 and its recipe on NYU Depth v2."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ml_collections import ConfigDict
+
+DEFAULTS = {
+    "seed": 0,
+    "model": {
+        "encoder": "mobilenet_v2",
+        "pretrained": "hub",  # "hub", "none", or the path of the encoder's safetensors file.
+        "adapter_rank": 0,  # Above 0, DINOv2 learns only through low-rank adapters.
+        "drop_path": 0.0,  # DINOv2's stochastic depth.
+        "decoder": "cocktail",  # Or "unet".
+        "width": 96,  # Channels at stride 16.
+        "upsampler": {"name": "csr", "hidden": 256, "features": 16, "stretch": "nearest", "branch": "separable"},
+        "skips": (2, 4),  # The encoder's strides that the cocktail decoder joins.
+        "unet_hidden": (0, 0, 0),  # The expansion in each U-Net stage; 0 is a separable convolution.
+        "tail": {"features": 16, "hidden": 0, "size": 5},
+        "head": "paper",  # Or "log".
+    },
+    "data": {
+        "path": "",
+        "depth_scale": 0.0,  # Stored units per metre; 0 takes dataset.json's.
+        "size": (224, 224),  # The network's input: height, width.
+        "view": (0.9125, 0.9125),  # The central share of the frame's height and width that fills the input.
+        "aspects": (0,),  # Input shapes that take turns, each step 4/3 wider than `size`.
+        "validation": 0.1,  # The share of training scenes held out.
+    },
+    "augment": {
+        "mirror": 0.5,  # Probability.
+        "rotation": 5.0,  # Degrees either way.
+        "zoom": (1.0, 1.5),
+        "zoom_peaked": False,  # Draws zooms near 1 most often, rather than uniformly.
+        "shift": 0.0,  # How far off centre a view may be, where 1 reaches the frame's edge.
+        "border": 0.0,  # The share of the frame at each edge that four views in five hide.
+        "color": 0.4,  # Brightness, contrast and saturation vary by this share either way.
+        "cast": 0.0,  # Each channel's gain varies by this share, and gamma by twice it.
+        "noise": 0.0,  # The largest deviation of the noise added to half the images.
+        "collage": 0.0,  # The probability of joining two frames along a cut.
+        "blend": 0.0,  # The probability of blending two frames; needs a teacher.
+    },
+    "loss": {"name": "l1_ssim", "ssim_weight": 0.4, "gradient_weight": 0.5},
+    "distill": {
+        "teacher": "",  # A shipped name, a work directory or a model file.
+        "weight": 0.5,  # The share of the loss taken against the teacher's depth rather than the truth.
+        "hints": 0.0,  # The weight on predicting the features of the teacher's encoder too.
+    },
+    "optimizer": {
+        "name": "sgd",  # Or "adamw".
+        "learning_rate": 0.1,
+        "encoder_rate": 1.0,  # The encoder's rate as a multiple of that.
+        "momentum": 0.9,
+        "weight_decay": 1e-4,
+        "clip_norm": 0.0,  # 0 does not clip.
+        "schedule": "staircase",  # `stages` equal parts, each at a fifth of the last one's rate; or "cosine".
+        "stages": 6,
+        "warmup_steps": 0,  # Of the cosine schedule.
+    },
+    "train": {
+        "steps": 11_130,  # 30 epochs of 47,584 frames.
+        "batch_size": 128,  # Over all devices and accumulated parts.
+        "accumulate": 1,
+        "freeze": (),  # Parts that do not learn, such as "encoder" or "decoder/tail".
+        "cached_views": 0,  # Above 0, trains on this many fixed views of each frame, computed once.
+        "log_every": 50,
+        "validate_every": 1000,
+        "checkpoint_every": 1000,
+    },
+}
+
+# AdamW, a log-depth head and a log loss: better than the paper's recipe on little data, and it does not collapse.
+MODERN = {
+    "model.head": "log",
+    "loss.name": "log_gradient",
+    "optimizer.name": "adamw",
+    "optimizer.learning_rate": 2e-3,
+    "optimizer.encoder_rate": 0.25,
+    "optimizer.weight_decay": 0.05,
+    "optimizer.schedule": "cosine",
+    "optimizer.warmup_steps": 100,
+    "augment.zoom": (0.9, 1.2),
+    "augment.zoom_peaked": True,
+    "augment.shift": 1.0,
+}
+
+
+def get_config(*changes: Mapping[str, Any]) -> ConfigDict:
+    """The defaults with each set of dotted keys applied in turn, locked so that a mistyped key fails."""
+    config = ConfigDict(DEFAULTS).lock()
+    for change in changes:
+        config.update_from_flattened_dict(change)
+    return config

@@ -1,0 +1,57 @@
+"""Recipes for NYU Depth v2's 795 labelled training frames. docs/models.md has their times and scores.
+
+Run: depth-jax train --config labeled:cgn --data NYU_LABELED --workdir runs/cgn
+"""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from depth_jax.configs import base, cgn_nyu
+from depth_jax.errors import choose
+
+# About half an hour on two cores.
+_SHORT = {"train.steps": 2500, "train.batch_size": 16, "train.validate_every": 500, "train.checkpoint_every": 250}
+
+# Whole frames in several shapes, through other lenses and sensors, as people's photos are.
+_ANY_PHOTO = {
+    "data.view": (1.0, 1.0),
+    "data.aspects": (0, 0, -2, 0, 0, 1),
+    "augment.zoom": (0.75, 1.6),
+    "augment.border": 0.018,
+    "augment.cast": 0.1,
+    "augment.noise": 0.03,
+    "optimizer.clip_norm": 1.0,
+    "train.validate_every": 2000,
+    "train.checkpoint_every": 2000,
+}
+
+VARIANTS: dict[str, dict[str, Any]] = {
+    "cgn": _SHORT,
+    "fastdepth": {**cgn_nyu.VARIANTS["fastdepth2"], **_SHORT},
+    "indoor_base": {
+        **_ANY_PHOTO,
+        "model.encoder": "dinov2_small",
+        "model.adapter_rank": 16,
+        "model.width": 192,
+        "data.size": (384, 512),
+        "optimizer.encoder_rate": 0.1,
+        "train.steps": 3000,
+        "train.batch_size": 16,
+    },
+    "indoor_tiny": {
+        **_ANY_PHOTO,
+        "data.size": (224, 288),
+        "augment.zoom": (0.75, 1.4),
+        "augment.collage": 0.3,
+        "augment.blend": 0.3,
+        "distill.teacher": "indoor-base",
+        "distill.weight": 0.8,
+        "train.steps": 5000,
+        "train.batch_size": 64,
+    },
+}
+
+
+def get_config(variant: str = "cgn") -> ConfigDict:
+    return base.get_config(base.MODERN, choose("variant", variant, VARIANTS))

@@ -1,0 +1,119 @@
+"""Augmentation, as pure functions of a batch that run on the device inside the train step."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+from ml_collections import ConfigDict
+
+from depth_jax.camera import Framing, Size
+from depth_jax.data.batches import Batch
+
+Images = Float[Array, "b h w 3"]
+Depths = Float[Array, "b h w"]
+
+LUMA = (0.299, 0.587, 0.114)
+
+
+def reframe(
+    key: Array, batch: Batch, *, framing: Framing, shape: Size, canvas: Size, view: float, config: ConfigDict
+) -> tuple[Images, Depths]:
+    """Views each record through a randomly zoomed, turned, shifted and mirrored camera.
+
+    The result covers an input of `shape`, sampled at the resolution `canvas`. Depth comes multiplied by f0 / f.
+    Beyond the frame, the photo is reflected and the depth is a hole. `view` is the share of the frame's area
+    that the unzoomed training size takes in.
+    """
+
+    def one(key: Array, record: Batch) -> tuple[Array, Array]:
+        zoom_key, turn_key, shift_key, mirror_key, border_key = jax.random.split(key, 5)
+        frame = jnp.array(record["depth"].shape, jnp.float32)
+        # In units of the focal length, a frame's area says how wide its camera sees, whatever its resolution.
+        trained_area = math.prod(framing.size) / framing.focal**2
+        focal_ratio = _zoom(zoom_key, config) * jnp.sqrt(trained_area / (view * jnp.prod(frame / record["focal"])))
+        half = jnp.array(shape) / 2 / (focal_ratio * jnp.array([framing.fy, framing.fx]))
+        v, u = (half[axis] * ((2 * jnp.arange(n) + 1) / n - 1) for axis, n in enumerate(canvas))
+        v, u = v[:, None], u * jnp.where(jax.random.bernoulli(mirror_key, config.mirror), -1, 1)
+
+        angle = math.radians(config.rotation) * _signed(turn_key)
+        slack = jnp.abs(frame / 2 - half * record["focal"]) + 0.03 * frame
+        centre = (frame - 1) / 2 + config.shift * slack * _signed(shift_key, (2,))
+        rows = centre[0] + record["focal"][0] * (v * jnp.cos(angle) + u * jnp.sin(angle))
+        columns = centre[1] + record["focal"][1] * (u * jnp.cos(angle) - v * jnp.sin(angle))
+
+        # NYU's frames have a white border that people's photos lack, so most views hide it.
+        margin = jnp.where(jax.random.bernoulli(border_key, 0.8), config.border * frame, 0)
+        (rows, rows_inside), (columns, columns_inside) = (
+            _reflect(x, margin[axis], frame[axis] - 1 - margin[axis]) for axis, x in enumerate((rows, columns))
+        )
+        depth = record["depth"][jnp.rint(rows).astype(int), jnp.rint(columns).astype(int)]
+        depth = jnp.where(rows_inside & columns_inside, depth * (record["depth_unit"] / focal_ratio), 0)
+        return _bilinear(record["image"], rows, columns) / 255, depth
+
+    return jax.vmap(one)(jax.random.split(key, len(batch["image"])), batch)
+
+
+def mix(key: Array, images: Images, depths: Depths, config: ConfigDict) -> tuple[Images, Depths]:
+    """Joins some images with their neighbour in the batch: along a straight cut, or by blending, which voids depth."""
+    if not (config.collage or config.blend):
+        return images, depths
+    kind, offset, lean, weight = jax.random.uniform(key, (4, len(images), 1, 1))
+    v, u = jnp.linspace(-1, 1, images.shape[1])[:, None], jnp.linspace(-1, 1, images.shape[2])
+    cut = (kind < config.collage) & (u + 0.6 * (lean - 0.5) * v > 1.4 * (offset - 0.5))
+    blended = kind > 1 - config.blend
+    share = jnp.where(blended, 0.5 * weight, cut)[..., None]
+    depths = jnp.where(blended, 0, jnp.where(cut, jnp.roll(depths, 1, axis=0), depths))
+    return images + share * (jnp.roll(images, 1, axis=0) - images), depths
+
+
+def recolor(key: Array, images: Images, config: ConfigDict) -> Images:
+    """Varies brightness, contrast and saturation, then what differs between cameras: white balance, gamma, noise."""
+    tone_key, cast_key, noise_key = jax.random.split(key, 3)
+    brightness, contrast, saturation, gamma, noise = _signed(tone_key, (5, len(images), 1, 1, 1))
+    if config.color:
+        images = jnp.minimum(images * (1 + config.color * brightness), 1)
+        grey = jnp.sum(images * jnp.array(LUMA), axis=-1, keepdims=True)
+        images = grey + (images - grey) * (1 + config.color * saturation)
+        mean = grey.mean((1, 2), keepdims=True)
+        images = jnp.clip(mean + (images - mean) * (1 + config.color * contrast), 0, 1)
+    if config.cast:
+        images = images ** jnp.exp(2 * config.cast * gamma) * (1 + config.cast * _signed(cast_key, (len(images), 1, 1, 3)))
+    if config.noise:
+        images += config.noise * jnp.maximum(noise, 0) * jax.random.normal(noise_key, images.shape)
+    return jnp.clip(images, 0, 1)
+
+
+def _signed(key: Array, shape: tuple[int, ...] = ()) -> Array:
+    return jax.random.uniform(key, shape, minval=-1)
+
+
+def _zoom(key: Array, config: ConfigDict) -> Array:
+    least, most = config.zoom
+    if config.zoom_peaked and least < most:
+        peak = min(max(1, least), most)
+        return jnp.exp(jax.random.triangular(key, math.log(least), math.log(peak), math.log(most)))
+    return jax.random.uniform(key, minval=least, maxval=most)
+
+
+def _reflect(x: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    """Folds pixel coordinates into [low, high], and says which were within half a pixel of it already."""
+    span = high - low
+    return high - jnp.abs((x - low) % (2 * span) - span), (x > low - 0.5) & (x < high + 0.5)
+
+
+def _bilinear(image: Array, rows: Array, columns: Array) -> Float[Array, "h w 3"]:
+    """Samples an 8-bit photo. Packing a pixel into one word makes each corner one gather rather than three."""
+    height, width, _ = image.shape
+    shifts = jnp.array([0, 8, 16], jnp.uint32)
+    packed = functools.reduce(jnp.bitwise_or, [image[..., c].astype(jnp.uint32) << 8 * c for c in range(3)]).ravel()
+    top, left = jnp.clip(rows.astype(int), 0, height - 2), jnp.clip(columns.astype(int), 0, width - 2)
+    down, right = (rows - top)[..., None], (columns - left)[..., None]
+
+    def corner(i: int, j: int) -> Array:
+        words = packed.at[(top + i) * width + left + j].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return ((words[..., None] >> shifts) & 255).astype(jnp.float32)
+
+    upper, lower = ((1 - right) * corner(i, 0) + right * corner(i, 1) for i in (0, 1))
+    return (1 - down) * upper + down * lower

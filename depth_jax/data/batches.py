@@ -1,0 +1,53 @@
+"""Shuffled batches on the device, in an order that only the seed decides."""
+
+import concurrent.futures
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import grain
+import jax
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+
+Batch = dict[str, jax.Array]
+
+RESIDENT_BYTES = 2 << 30
+THREADS = min(os.cpu_count() or 1, 16)
+
+
+class Table(NamedTuple):
+    """Rows that can be fetched by index, as a batch on the device."""
+
+    rows: int
+    fetch: Callable[[np.ndarray], Batch]
+
+
+def from_records(records: Sequence[Mapping[str, Any]], sharding: NamedSharding) -> Table:
+    """A data set that is small enough is decoded once and lives on the device. A larger one is streamed."""
+
+    def stack(rows: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
+        return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+
+    if len(records) * sum(np.asarray(x).nbytes for x in records[0].values()) > RESIDENT_BYTES:
+        return Table(len(records), lambda index: jax.device_put(stack([records[i] for i in index.tolist()]), sharding))
+    with concurrent.futures.ThreadPoolExecutor(THREADS) as pool:
+        columns = stack(list(pool.map(records.__getitem__, range(len(records)))))
+    resident = jax.device_put(columns, NamedSharding(sharding.mesh, PartitionSpec()))
+    take = jax.jit(_take, out_shardings=sharding)
+    return Table(len(records), lambda index: take(resident, index))
+
+
+def from_columns(columns: Mapping[str, np.ndarray], sharding: NamedSharding) -> Table:
+    return Table(len(next(iter(columns.values()))), lambda index: jax.device_put(_take(columns, index), sharding))
+
+
+def batches(table: Table, batch_size: int, *, seed: int, start: int = 0) -> Iterator[Batch]:
+    """Endless batches from the `start`-th on. Every row appears once before any appears again."""
+    order = grain.MapDataset.range(table.rows).seed(seed).shuffle().repeat().batch(batch_size, drop_remainder=True)
+    options = grain.ReadOptions(num_threads=THREADS, prefetch_buffer_size=THREADS)
+    return iter(order[start:].map(table.fetch).to_iter_dataset(options))
+
+
+def _take(columns: Mapping[str, Any], index: np.ndarray) -> dict[str, Any]:
+    return {name: column[index] for name, column in columns.items()}

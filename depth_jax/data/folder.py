@@ -1,0 +1,132 @@
+"""A user's own folder: rgb/ and depth/ with matching names, and optionally frames.csv and dataset.json."""
+
+import functools
+import math
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from depth_jax.camera import TYPICAL_FOCAL, Camera, Size
+from depth_jax.data.frames import Dataset, Frame
+from depth_jax.data.tables import read_settings, read_table
+from depth_jax.errors import UserError, some
+from depth_jax.images import SUFFIXES, Depth, Pixels, open_image, read_photo, upright_size
+
+DEPTH_SUFFIXES = (".npy", ".png", ".tif", ".tiff")
+SPLITS = {"train": "train", "val": "validation", "validation": "validation", "test": "test"}
+
+
+def read_folder(root: Path, depth_scale: float | None) -> Dataset:
+    if not root.is_dir():
+        raise UserError(f"{root} is not a folder." if root.exists() else f"{root} does not exist.")
+    photos, depths = _files(root, "rgb", SUFFIXES), _files(root, "depth", DEPTH_SUFFIXES)
+    if alone := [photos[name].name for name in photos if name not in depths]:
+        raise UserError(f"{root / 'depth'} has no file named like the photos {some(alone)}.")
+    if alone := [depths[name].name for name in depths if name not in photos]:
+        raise UserError(f"{root / 'rgb'} has no photo named like the depth maps {some(alone)}.")
+    settings_file, table_file = _child(root, "dataset.json"), _child(root, "frames.csv")
+    settings = read_settings(settings_file) if settings_file else {}
+    if depth_scale is not None and not 0 < depth_scale < math.inf:
+        raise UserError(f"The depth scale is {depth_scale}; expected units per metre, such as 1000 for millimetres.")
+    scale = depth_scale or settings.get("depth_scale")
+    rows = _rows(table_file, photos) if table_file else dict.fromkeys(photos, (None, None))
+
+    frames: list[Frame] = []
+    for name, photo in photos.items():
+        size, depth_size = _sizes(photo, depths[name], scale)
+        if "fx" in settings and frames and size != frames[0].size:
+            raise UserError(f"{photo} is {size}, unlike {frames[0].name}'s {frames[0].size}, so dataset.json's fx cannot fit both.")
+        stamp = repr([scale, *((str(p.resolve()), p.stat().st_size, p.stat().st_mtime_ns) for p in (photo, depths[name]))])
+        load = functools.partial(_load, photo, depths[name], scale or 1.0)
+        frames.append(Frame(name, size, depth_size, _camera(settings, size), load, stamp, *rows[name]))
+    return Dataset(root.resolve().name, frames, settings.get("max_depth"), settings.get("filled", False))
+
+
+def _child(root: Path, name: str) -> Path | None:
+    return next((path for path in sorted(root.iterdir()) if path.name.lower() == name), None)
+
+
+def _files(root: Path, name: str, suffixes: Collection[str]) -> dict[str, Path]:
+    folder = _child(root, name)
+    if not folder or not folder.is_dir():
+        raise UserError(f"{root} has no {name}/ folder; expected rgb/ and depth/ with matching file names.")
+    files: dict[str, Path] = {}
+    for path in sorted(folder.iterdir()):
+        wanted = path.suffix.lower() in suffixes and not path.name.startswith(".")
+        if wanted and files.setdefault(path.stem, path) != path:
+            raise UserError(f"{files[path.stem]} and {path.name} are both the frame {path.stem}; remove one.")
+    if not files:
+        raise UserError(f"{folder} is empty; looked for {', '.join(suffixes)}.")
+    return files
+
+
+def _rows(path: Path, names: Collection[str]) -> dict[str, tuple[str | None, str | None]]:
+    """Each frame's split and scene."""
+
+    def loose(name: str) -> str:  # Spreadsheets drop leading zeros, and people add the suffix.
+        return (Path(name).stem if Path(name).suffix.lower() in SUFFIXES else name).lower().lstrip("0")
+
+    alike: dict[str, list[str]] = {}
+    for name in names:
+        alike.setdefault(loose(name), []).append(name)
+    table, rows = read_table(path, "name"), dict[str, tuple[str | None, str | None]]()
+    has_splits = any("split" in row for row in table)
+    for row in table:
+        given, split = row.get("name", ""), row.get("split", "").lower()
+        matches = [given] if given in names else alike.get(loose(given), [])
+        if len(matches) != 1:
+            raise UserError(f"{path} lists {given!r}, which matches {some(matches) or 'no photo'}; expected one photo.")
+        if has_splits and split not in SPLITS:
+            raise UserError(f"{path} puts {given} in the split {split!r}; expected train, validation or test.")
+        entry = SPLITS.get(split), row.get("scene", "").lower() or None
+        if rows.setdefault(matches[0], entry) != entry:
+            raise UserError(f"{path} lists {given} twice, with different splits or scenes.")
+    if unlisted := [name for name in names if name not in rows]:
+        raise UserError(f"{path} has no row for {some(unlisted)}; list every photo.")
+    return rows
+
+
+def _sizes(photo: Path, depth: Path, scale: float | None) -> tuple[Size, Size]:
+    """Checks a pair from its headers alone."""
+    with open_image(photo) as image:
+        size = upright_size(image)
+    if depth.suffix.lower() == ".npy":
+        array = _read_depth(depth)
+        depth_size, is_float = array.shape, np.issubdtype(array.dtype, np.floating)
+    else:
+        with open_image(depth) as image:
+            if len(image.getbands()) > 1 or image.mode == "P":
+                raise UserError(f"{depth} is a colour picture; expected one channel of depth values.")
+            depth_size, is_float = (image.height, image.width), image.mode == "F"
+    if not (scale or is_float):
+        raise UserError(
+            f"{depth} holds integers of no stated unit. Pass --depth-scale, or put depth_scale in dataset.json: "
+            "units per metre, such as 1000 for millimetres."
+        )
+    if len(depth_size) != 2 or not math.isclose(size[0] * depth_size[1], size[1] * depth_size[0], rel_tol=0.02):
+        raise UserError(f"{depth} is {depth_size} but its photo is {size}; both must show the same view.")
+    return size, depth_size
+
+
+def _camera(settings: dict[str, Any], size: Size) -> Camera:
+    focal = settings.get("fx") or settings.get("fy")
+    camera = Camera.centred(focal or TYPICAL_FOCAL * max(size), size, assumed=not focal)
+    return Camera(*(settings.get(key, getattr(camera, key)) for key in ("fx", "fy", "cx", "cy")), assumed=not focal)
+
+
+def _read_depth(path: Path) -> np.ndarray:
+    if path.suffix.lower() != ".npy":
+        with open_image(path) as image:
+            return np.asarray(image)
+    try:
+        return np.load(path, mmap_mode="r").squeeze()
+    except (OSError, ValueError, EOFError) as error:
+        raise UserError(f"{path} is not a readable .npy file: {error}") from error
+
+
+def _load(photo: Path, depth: Path, scale: float) -> tuple[Pixels, Depth]:
+    stored = _read_depth(depth)
+    valid = np.isfinite(stored) & (stored > 0) & (stored != 65535)  # Sensors saturate at 65535.
+    return read_photo(photo).pixels, np.where(valid, stored / scale, 0).astype(np.float32)

@@ -1,0 +1,63 @@
+"""Training losses of a prediction against a target, both in metres. A target of 0 is a hole.
+
+A batch with no valid pixel has loss 0 and finite gradients.
+"""
+
+import chex
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+Depths = Float[Array, "b h w"]
+Scalar = Float[Array, ""]
+
+
+def masked_mean(x: Array, valid: Bool[Array, "..."], axis: tuple[int, ...] | None = None) -> Array:
+    return jnp.sum(x, axis, where=valid) / jnp.maximum(jnp.sum(valid, axis), 1)
+
+
+def l1_ssim(prediction: Depths, target: Depths, *, max_depth: float, ssim_weight: float = 0.4) -> Scalar:
+    """The Cocktail Glass paper's loss: L1 + `ssim_weight` * (1 - SSIM), over the batch's valid pixels."""
+    chex.assert_equal_shape([prediction, target])
+    valid = target > 0
+    error = jnp.abs(prediction - target)
+    if ssim_weight:
+        error += ssim_weight * (1 - ssim(prediction, target, valid=valid, data_range=max_depth))
+    return masked_mean(error, valid)
+
+
+def log_gradient(prediction: Depths, target: Depths, *, gradient_weight: float = 0.5) -> Scalar:
+    """Half scale-invariant log error (Eigen et al., 2014), plus its gradients at four scales (Li and Snavely, 2018)."""
+    chex.assert_equal_shape([prediction, target])
+    valid = target > 0
+    # Holes go before the logarithm: masking afterwards leaves NaN gradients.
+    e = jnp.log(jnp.where(valid, jnp.maximum(prediction, 1e-3), 1.0) / jnp.where(valid, target, 1.0))
+    spread = masked_mean(jnp.square(e), valid, (1, 2)) - 0.5 * jnp.square(masked_mean(e, valid, (1, 2)))
+    loss = masked_mean(jnp.sqrt(jnp.maximum(spread, 1e-12)), valid.any((1, 2)))
+    for stride in (1, 2, 4, 8):
+        coarse, known = e[:, ::stride, ::stride], valid[:, ::stride, ::stride]
+        loss += gradient_weight * masked_mean(jnp.abs(jnp.diff(coarse, axis=1)), known[:, 1:] & known[:, :-1])
+        loss += gradient_weight * masked_mean(jnp.abs(jnp.diff(coarse, axis=2)), known[:, :, 1:] & known[:, :, :-1])
+    return loss
+
+
+def ssim(x: Depths, y: Depths, *, valid: Bool[Array, "b h w"], data_range: float) -> Depths:
+    """Structural similarity at each pixel, from the valid pixels in an 11x11 Gaussian window of sigma 1.5."""
+    rows, columns = (_gaussian_band(side).astype(x.dtype) for side in x.shape[1:])
+
+    def blur(z: Array) -> Array:
+        return jnp.einsum("ih,bhw,jw->bij", rows, jnp.where(valid, z, 0), columns, precision="highest")
+
+    weight = jnp.maximum(blur(jnp.ones_like(x)), 1e-8)
+    mean_x, mean_y, squares, product = (blur(z) / weight for z in (x, y, x * x + y * y, x * y))
+    c1, c2 = (0.01 * data_range) ** 2, (0.03 * data_range) ** 2
+    joint, apart = mean_x * mean_y, jnp.square(mean_x) + jnp.square(mean_y)
+    return (2 * joint + c1) * (2 * (product - joint) + c2) / ((apart + c1) * (squares - apart + c2))
+
+
+def _gaussian_band(side: int) -> Float[np.ndarray, "side side"]:
+    """The window as a matrix: a product with it is far faster than a one-channel convolution."""
+    offsets = np.arange(side)[:, None] - np.arange(side)
+    window = np.exp(-np.square(np.arange(6)) / (2 * 1.5**2))
+    window /= 2 * window.sum() - window[0]
+    return np.append(window, 0.0)[np.minimum(np.abs(offsets), 6)]

@@ -1,0 +1,89 @@
+"""A trained model as one safetensors file, whose metadata holds all that is needed to run it."""
+
+import dataclasses
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from ml_collections import ConfigDict
+
+from depth_jax.camera import Framing
+from depth_jax.errors import UserError
+from depth_jax.files import replacing
+from depth_jax.models import Variables, variable_shapes
+from depth_jax.pretrained import PRETRAINED, Backbone, read_pretrained
+from depth_jax.weights import check_tensors, flatten, is_backbone, read_tensors, unflatten
+
+FORMAT_VERSION = 1
+FILE_NAME = "model.safetensors"
+SHIPPED = Path(__file__).parent / "shipped"
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainedModel:
+    config: ConfigDict  # The `model` section.
+    variables: Variables
+    framing: Framing
+    max_depth: float  # Metres; the farthest it was trained on.
+    about: dict[str, Any] = dataclasses.field(default_factory=dict)  # Training data, licences and scores.
+
+    def save(self, path: Path, *, shipped: bool = False) -> None:
+        """Writes a self-contained file, or a small `shipped` one: half precision, and no backbone that the Hub has."""
+        tensors = {name: np.ascontiguousarray(tensor) for name, tensor in flatten(self.variables).items()}
+        card = {
+            "format_version": FORMAT_VERSION,
+            "model": self.config.to_dict(),
+            "framing": dataclasses.asdict(self.framing),
+            "max_depth": self.max_depth,
+            "about": self.about,
+        }
+        if shipped:
+            if self.config.adapter_rank:
+                card["backbone"] = dataclasses.asdict(PRETRAINED[self.config.encoder][0])
+                tensors = {name: tensor for name, tensor in tensors.items() if not is_backbone(name)}
+            # Only matrix products lose precision: BatchNorm can magnify a tiny depthwise kernel a hundredfold.
+            tensors = {name: x.astype(np.float16) if _is_matrix(x) else x for name, x in tensors.items()}
+        with replacing(path) as draft:
+            draft.write_bytes(safetensors.numpy.save(tensors, metadata={"depth_jax": json.dumps(card)}))
+
+    @classmethod
+    def load(cls, model: str | os.PathLike[str]) -> "TrainedModel":
+        """Opens a shipped model by name, a work directory, or a model file."""
+        path = find_model(model)
+        tensors, metadata = read_tensors(path)
+        try:
+            card = json.loads(metadata["depth_jax"])
+            if card["format_version"] > FORMAT_VERSION:
+                raise UserError(f"{path} has format version {card['format_version']}; upgrade depth-jax to open it.")
+            config, max_depth, about = ConfigDict(card["model"]), card["max_depth"], card["about"]
+            framing = Framing(**{**card["framing"], "size": tuple(card["framing"]["size"])})
+            expected = flatten(variable_shapes(config))
+        except (AttributeError, KeyError, TypeError, json.JSONDecodeError) as error:
+            raise UserError(f"{path} is not a depth-jax model file: its metadata is missing or damaged.") from error
+        if "backbone" in card:
+            backbone = Backbone(**card["backbone"]).download("The model indoor-tiny needs no download.")
+            tensors |= read_pretrained(config.encoder, backbone)
+        check_tensors(tensors, expected, path)
+        return cls(config, unflatten(tensors), framing, max_depth, about)
+
+
+def shipped_models() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(SHIPPED.glob("*.safetensors"))}
+
+
+def find_model(model: str | os.PathLike[str]) -> Path:
+    if model in shipped_models():
+        return shipped_models()[str(model)]
+    path = Path(model).expanduser()
+    if path.is_dir() and not (path / FILE_NAME).exists():
+        raise UserError(f"{path} holds no {FILE_NAME}. If training was cut short, run the same command to finish it.")
+    if not path.exists():
+        raise UserError(f"No model {str(model)!r}: give {', '.join(shipped_models())}, a work directory or a model file.")
+    return path / FILE_NAME if path.is_dir() else path
+
+
+def _is_matrix(tensor: np.ndarray) -> bool:
+    return sum(side > 1 for side in tensor.shape) == 2

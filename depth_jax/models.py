@@ -1,0 +1,89 @@
+"""From a config to a Flax module."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from ml_collections import ConfigDict
+
+from cgn_jax import CGN, CSR, CocktailDecoder, UNetDecoder, encoders, upsamplers
+from cgn_jax.blocks import Upsampler
+from cgn_jax.decoders import Decoder
+from cgn_jax.heads import LogHead, PaperHead
+from cgn_jax.kernels import Path
+from cgn_jax.network import TokenNeck
+from depth_jax import runtime
+from depth_jax.errors import UserError, choose
+
+Variables = dict[str, Any]
+
+ENCODERS: Mapping[str, Callable[..., encoders.Encoder]] = {
+    "mobilenet_v1": encoders.MobileNetV1,
+    "mobilenet_v2": encoders.MobileNetV2,
+    "mobilenet_mini": functools.partial(
+        encoders.MobileNetV2,
+        stages=((1, 8, 1, 1), (4, 16, 1, 2), (4, 24, 1, 2), (4, 32, 1, 2), (4, 64, 1, 2)),
+        stem_features=16,
+        top_features=128,
+    ),
+    "resnet50": encoders.ResNet,
+    "resnet152": functools.partial(encoders.ResNet, blocks=(3, 8, 36, 3)),
+    "densenet161": encoders.DenseNet,
+    "dinov2_small": encoders.DINOv2,
+}
+HEADS: Mapping[str, type[PaperHead | LogHead]] = {"paper": PaperHead, "log": LogHead}
+
+
+def build_model(config: ConfigDict, *, path: Path = "auto", dtype: jax.typing.DTypeLike | None = None) -> CGN:
+    """The module that `config`, or its `model` section, describes. By default it takes this device's fast path."""
+    model = config.get("model", config)
+    choose("path", path, dict.fromkeys(("auto", "plain")))
+    encoder, decoder = _encoder(model, path, dtype or runtime.best_dtype()), _decoder(model, path)
+    neck = None
+    if isinstance(encoder, encoders.DINOv2):
+        neck = TokenNeck(model.width, finest_to=max(decoder.skips, default=0), kernels=path)
+    return CGN(encoder, decoder, choose("model.head", model.head, HEADS)(kernels=path), neck)
+
+
+def initialize(model: CGN, key: jax.Array) -> Variables:
+    """Fresh variables. They do not depend on the input size."""
+    return dict(model.init(key, jnp.zeros((1, 32, 32, 3)), train=False))
+
+
+def variable_shapes(config: ConfigDict) -> Variables:
+    return jax.eval_shape(functools.partial(initialize, build_model(config, path="plain")), jax.random.key(0))
+
+
+def _encoder(model: ConfigDict, path: Path, dtype: jax.typing.DTypeLike) -> encoders.Encoder:
+    encoder = choose("model.encoder", model.encoder, ENCODERS)(dtype=dtype, kernels=path)
+    if isinstance(encoder, encoders.DINOv2):
+        flash = path == "auto" and dtype == jnp.bfloat16 and runtime.is_ampere_or_later()
+        return encoder.clone(rank=model.adapter_rank, drop_path=model.drop_path, attention="cudnn" if flash else "xla")
+    if model.adapter_rank or model.drop_path:
+        raise UserError(f"model.adapter_rank and model.drop_path are for dinov2_small; set both to 0 for {model.encoder}.")
+    return encoder
+
+
+def _decoder(model: ConfigDict, path: Path) -> Decoder:
+    decoders: dict[str, Callable[..., Decoder]] = {
+        "cocktail": functools.partial(CocktailDecoder, _upsampler(model.upsampler, path), tuple(model.skips)),
+        "unet": functools.partial(UNetDecoder, tuple(model.unet_hidden)),
+    }
+    tail = {f"tail_{name}": model.tail[name] for name in ("features", "hidden", "size")}
+    return choose("model.decoder", model.decoder, decoders)(width=model.width, kernels=path, **tail)
+
+
+def _upsampler(config: ConfigDict, path: Path) -> Upsampler:
+    features, hidden = config.features, config.hidden
+    unpack_stages = (hidden, 4 * features, 2), (hidden // 4, 2 * features, 2), (hidden // 24, features, 2)
+    known = {
+        "csr": CSR(features, hidden, stretch=config.stretch),
+        "bilinear": upsamplers.Bilinear(features),
+        "spc_seq": upsamplers.SubPixel(features, hidden, sequential=True),
+        "spc_oneshot": upsamplers.SubPixel(features, hidden),
+        "unpack_seq": upsamplers.Unpack(unpack_stages),
+        "unpack_oneshot": upsamplers.Unpack(((hidden, features, 8),)),
+    }
+    return choose("model.upsampler.name", config.name, known).clone(branch=config.branch, kernels=path)

@@ -1,0 +1,1 @@
+"""Proof, on the device at hand, that JAX computes what the PyTorch reference does."""

@@ -1,0 +1,150 @@
+"""Public encoder weights: where they are, and how their names and layouts map to ours."""
+
+import dataclasses
+import hashlib
+import re
+from pathlib import Path
+
+import numpy as np
+
+from depth_jax.errors import UserError
+from depth_jax.weights import Tensors, read_tensors
+
+Rules = tuple[tuple[str, str], ...]  # A pattern for one of their layers, and our name for it. The first match wins.
+
+_MOBILENET: Rules = (
+    (r"conv_stem|bn1", "stem"),
+    (r"conv_head|bn2", "top"),
+)
+_MOBILENET_V1: Rules = (
+    *_MOBILENET,
+    (r"blocks\.(\d)\.(\d)\.(?:conv_dw|bn1)", r"block\1_\2/depthwise"),
+    (r"blocks\.(\d)\.(\d)\.(?:conv_pw|bn2)", r"block\1_\2/project"),
+)
+_MOBILENET_V2: Rules = (
+    *_MOBILENET,
+    (r"blocks\.0\.0\.(?:conv_dw|bn1)", "block0_0/depthwise"),
+    (r"blocks\.0\.0\.(?:conv_pw|bn2)", "block0_0/project"),
+    (r"blocks\.(\d)\.(\d)\.(?:conv_pw|bn1)", r"block\1_\2/expand"),
+    (r"blocks\.(\d)\.(\d)\.(?:conv_dw|bn2)", r"block\1_\2/depthwise"),
+    (r"blocks\.(\d)\.(\d)\.(?:conv_pwl|bn3)", r"block\1_\2/project"),
+)
+_RESNET: Rules = (
+    (r"conv1|bn1", "stem"),
+    (r"layer(\d)\.(\d+)\.(?:conv|bn)(\d)", r"block\1_\2/conv\3"),
+    (r"layer(\d)\.(\d+)\.downsample\.[01]", r"block\1_\2/shortcut"),
+)
+_DENSENET: Rules = (
+    (r"features\.(?:conv|norm)0", "stem"),
+    (r"features\.norm5", "top"),
+    (r"features\.denseblock(\d)\.denselayer(\d+)\.norm1", r"layer\1_\2/norm"),
+    (r"features\.denseblock(\d)\.denselayer(\d+)\.(?:conv1|norm2)", r"layer\1_\2/narrow"),
+    (r"features\.denseblock(\d)\.denselayer(\d+)\.conv2", r"layer\1_\2/grow"),
+    (r"features\.(transition\d)\.norm", r"\1/norm"),
+    (r"features\.(transition\d)\.conv", r"\1/narrow"),
+)
+_DINOV2: Rules = (
+    (r"embeddings", ""),
+    (r"embeddings\.patch_embeddings\.projection", "embed"),
+    (r"encoder\.layer\.(\d+)\.attention\.attention\.([qkv])\w+", r"layer\1/\2"),
+    (r"encoder\.layer\.(\d+)\.attention\.output\.dense", r"layer\1/out"),
+    (r"encoder\.layer\.(\d+)\.(?:mlp\.)?(fc\d|norm\d)", r"layer\1/\2"),
+    (r"encoder\.layer\.(\d+)\.layer_scale(\d)", r"layer\1/gain\2"),
+    (r"layernorm", "norm"),
+)
+_UNUSED = re.compile(r"(classifier|fc)\..*|.*\.(num_batches_tracked|mask_token)")
+_LEAVES = {
+    "weight": "scale",
+    "running_mean": "mean",
+    "running_var": "var",
+    "cls_token": "class_token",
+    "position_embeddings": "positions",
+    "lambda1": "",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Backbone:
+    """A `model.safetensors` on the Hugging Face Hub."""
+
+    repo: str
+    revision: str | None = None
+    sha256: str | None = None
+    licence: str = "Apache-2.0"
+
+    def download(self, way_out: str) -> Path:
+        """Fetches it once. With a revision, a cached copy is used without touching the network."""
+        import huggingface_hub  # Only a download pays for this import.
+
+        try:
+            path = Path(huggingface_hub.hf_hub_download(self.repo, "model.safetensors", revision=self.revision))
+        except (OSError, huggingface_hub.errors.HfHubHTTPError) as error:
+            raise UserError(
+                f"Could not download {self.repo} from huggingface.co ({type(error).__name__}); "
+                f"it needs the network once. {way_out}"
+            ) from error
+        if self.sha256 and hashlib.sha256(path.read_bytes()).hexdigest() != self.sha256:
+            raise UserError(f"The copy of {self.repo} fails its checksum. Delete {path.resolve()} to fetch it again.")
+        return path
+
+
+PRETRAINED: dict[str, tuple[Backbone, Rules]] = {
+    "mobilenet_v1": (Backbone("timm/mobilenetv1_100.ra4_e3600_r224_in1k"), _MOBILENET_V1),
+    "mobilenet_v2": (
+        Backbone(
+            "timm/mobilenetv2_100.ra_in1k",
+            "5afa12513b048c79b9147a5d210e9bdc50035481",
+            "55ea4fb3a96010b933710ebf44fc965b070d5cd054d3f35e44f2d1320b4a714e",
+        ),
+        _MOBILENET_V2,
+    ),
+    "resnet50": (
+        Backbone(
+            "timm/resnet50.a1_in1k",
+            "767268603ca0cb0bfe326fa87277f19c419566ef",
+            "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
+        ),
+        _RESNET,
+    ),
+    "resnet152": (Backbone("timm/resnet152.a1_in1k"), _RESNET),
+    "densenet161": (Backbone("timm/densenet161.tv_in1k"), _DENSENET),
+    "dinov2_small": (
+        Backbone(
+            "facebook/dinov2-small",
+            "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+            "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+        ),
+        _DINOV2,
+    ),
+}
+
+
+def find_pretrained(encoder: str, pretrained: str) -> Path:
+    """The file that a config's `model.pretrained` names: "hub", or a path."""
+    if encoder not in PRETRAINED:
+        raise UserError(f"{encoder} has no pretrained weights. Pass --config.model.pretrained=none.")
+    if pretrained != "hub":
+        return Path(pretrained).expanduser()
+    return PRETRAINED[encoder][0].download(
+        "Give its model.safetensors with --config.model.pretrained=FILE, "
+        "or train from scratch with --config.model.pretrained=none."
+    )
+
+
+def read_pretrained(encoder: str, path: Path) -> Tensors:
+    """A timm or transformers file under our names. A name that no rule knows is kept, to be reported as extra."""
+    rules = PRETRAINED[encoder][1]
+    return dict(_convert(*item, rules) for item in read_tensors(path)[0].items() if not _UNUSED.fullmatch(item[0]))
+
+
+def _convert(name: str, tensor: np.ndarray, rules: Rules) -> tuple[str, np.ndarray]:
+    theirs, _, leaf = name.rpartition(".")
+    layer = next((match.expand(ours) for pattern, ours in rules if (match := re.fullmatch(pattern, theirs))), None)
+    if layer is None:
+        return name, tensor
+    if leaf == "weight" and tensor.ndim > 1:
+        leaf, tensor = "kernel", tensor.transpose(*range(2, tensor.ndim), 1, 0)
+        if layer == "embed":  # Patches go through a matrix product.
+            tensor = tensor.reshape(-1, tensor.shape[-1])
+    collection = "batch_stats" if leaf.startswith("running_") else "params"
+    return "/".join(filter(None, (collection, "encoder", layer, _LEAVES.get(leaf, leaf)))), tensor

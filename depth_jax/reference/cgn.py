@@ -1,0 +1,95 @@
+"""The Cocktail Glass Network and its U-Net baselines."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from depth_jax.reference.blocks import conv_norm, inverted, separable
+from depth_jax.reference.encoders import Maps, make_encoder
+from depth_jax.reference.upsamplers import make_upsampler
+
+
+def _layer(inputs: int, hidden: int, outputs: int, size: int) -> nn.Module:
+    return inverted(inputs, hidden, outputs, size) if hidden else separable(inputs, outputs, size)
+
+
+class Neck(nn.Module):
+    def __init__(self, inputs: int, width: int, finest_to: int) -> None:
+        super().__init__()
+        self.reduce, self.mix0, self.mix1 = conv_norm(inputs, width), *(inverted(width, 512, width) for _ in range(2))
+        self.details = [stride for stride in (2, 4, 8) if stride <= finest_to]
+        self.widths = {1: 3, 2: 16, 4: 24, 8: 32, 16: width}
+        for stride in self.details:
+            self.add_module(f"detail{stride}", conv_norm(self.widths[stride // 2], self.widths[stride], 3, 2))
+
+    def forward(self, image: Tensor, tokens: Tensor) -> Maps:
+        x = self.reduce(tokens)
+        x = x + self.mix0(x)
+        maps, detail = {16: x + self.mix1(x)}, (4 * image - 2).to(x.dtype)
+        for stride in self.details:
+            detail = maps[stride] = getattr(self, f"detail{stride}")(detail)
+        return maps
+
+
+class Decoder(nn.Module):
+    def __init__(self, widths: Mapping[int, int], config: Mapping[str, Any]) -> None:
+        super().__init__()
+        width, tail = config["width"], config["tail"]
+        self.stem = separable(widths[32], width) if 32 in widths else None
+        self.skips, self.is_unet = config["skips"], config["decoder"] == "unet"
+        if self.is_unet:
+            for stride, hidden in zip((8, 4, 2), config["unet_hidden"], strict=True):
+                self.add_module(f"up{stride}", _layer(width, hidden, widths[stride], 5))
+                width = widths[stride]
+        else:
+            self.upsampler = make_upsampler(width, config["upsampler"])
+            width = config["upsampler"]["features"] + sum(4 * widths[stride] // stride**2 for stride in self.skips)
+        self.tail = _layer(width, tail["hidden"], tail["features"], tail["size"])
+
+    def forward(self, maps: Maps) -> Tensor:
+        x = F.interpolate(self.stem(maps[32]), scale_factor=2) if self.stem else maps[16]
+        if self.is_unet:
+            for stride in (8, 4, 2):
+                x = F.interpolate(getattr(self, f"up{stride}")(x), scale_factor=2) + maps[stride]
+        else:
+            skips = [maps[2] if stride == 2 else F.pixel_shuffle(maps[4], 2) for stride in self.skips]
+            x = torch.cat([self.upsampler(x).to(x.dtype), *skips], 1)
+        return self.tail(x)
+
+
+class Head(nn.Module):
+    """Runs in its parameters' precision. `enlarge_last` is a faster order of the same function, for benchmarks."""
+
+    def __init__(self, inputs: int, kind: str) -> None:
+        super().__init__()
+        self.project = conv_norm(inputs, 1) if kind == "paper" else nn.Conv2d(inputs, 1, 1)
+        self.kind, self.enlarge_last = kind, False
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.to(next(self.parameters()).dtype)
+        with torch.autocast(x.device.type, enabled=False):
+            if self.kind == "log":
+                return torch.exp(0.3 * F.interpolate(self.project(x), scale_factor=2, mode="bilinear") + 1)[:, 0]
+            if self.enlarge_last:
+                return F.interpolate(self.project(x), scale_factor=2)[:, 0]
+            return self.project(F.interpolate(x, scale_factor=2))[:, 0]
+
+
+class CGN(nn.Module):
+    """RGB in [0, 1] to metres. `config` is the `model` section of a config, as a dict."""
+
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.encoder, self.neck = make_encoder(config["encoder"], config["adapter_rank"]), None
+        if 32 not in self.encoder.widths:
+            finest_to = 8 if config["decoder"] == "unet" else max(config["skips"], default=0)
+            self.neck = Neck(self.encoder.widths[16], config["width"], finest_to)
+        self.decoder = Decoder((self.neck or self.encoder).widths, config)
+        self.head = Head(config["tail"]["features"], config["head"])
+
+    def forward(self, image: Tensor) -> Tensor:
+        maps = self.encoder(image)
+        return self.head(self.decoder(self.neck(image, maps[16]) if self.neck else maps))

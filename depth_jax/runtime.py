@@ -1,0 +1,39 @@
+"""What is fastest on the machine at hand."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.experimental.compilation_cache import compilation_cache
+
+# Replays a whole computation as one CUDA graph. Launching kernels singly dominates at small batches.
+COMMAND_BUFFERS = {
+    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL",
+    "xla_gpu_graph_min_graph_size": 1,
+}
+
+
+def is_cuda() -> bool:
+    return "cuda" in jax.devices()[0].client.platform_version.lower()
+
+
+def is_ampere_or_later() -> bool:
+    return is_cuda() and float(jax.devices()[0].compute_capability) >= 8
+
+
+def best_dtype() -> jax.typing.DTypeLike:
+    """bfloat16 where the hardware has it, otherwise float32."""
+    return jnp.bfloat16 if jax.default_backend() == "tpu" or is_ampere_or_later() else jnp.float32
+
+
+def jit(function: Callable[..., Any], **options: Any) -> Any:
+    """`jax.jit`, with command buffers on NVIDIA GPUs and compiled code kept between runs."""
+    if jax.config.jax_compilation_cache_dir is None:  # A directory that the user chose stays.
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        compilation_cache.set_cache_dir(str(cache / "depth-jax" / "xla"))
+        compilation_cache.reset_cache()
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    return jax.jit(function, compiler_options=COMMAND_BUFFERS if is_cuda() else None, **options)

@@ -1,0 +1,51 @@
+"""Named tensors: reading them, and checking them against a model."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+from flax import traverse_util
+
+from depth_jax.errors import UserError
+
+Tensors = dict[str, Any]  # Keyed like "params/encoder/stem/kernel".
+
+
+def flatten(tree: Mapping[str, Any]) -> Tensors:
+    return traverse_util.flatten_dict(dict(tree), sep="/")
+
+
+def unflatten(tensors: Tensors) -> dict[str, Any]:
+    return traverse_util.unflatten_dict(tensors, sep="/")
+
+
+def is_backbone(name: str) -> bool:
+    """Whether pretrained weights hold this tensor."""
+    return name.split("/")[1] == "encoder" and not name.endswith(("adapter_in", "adapter_out"))
+
+
+def read_tensors(path: Path) -> tuple[Tensors, dict[str, str]]:
+    """A safetensors file's tensors, in float32, and its metadata."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            names = file.keys()
+            return {name: np.asarray(file.get_tensor(name), np.float32) for name in names}, file.metadata() or {}
+    except (OSError, safetensors.SafetensorError) as error:
+        raise UserError(f"{path} is not a readable safetensors file: {error}") from error
+
+
+def check_tensors(found: Tensors, expected: Tensors, origin: object) -> None:
+    """Raises one error that lists every missing, extra and misshapen tensor."""
+    faults = {
+        "missing": sorted(expected.keys() - found.keys()),
+        "extra": sorted(found.keys() - expected.keys()),
+        "misshapen": [
+            f"{name} is {found[name].shape}, not {expected[name].shape}"
+            for name in sorted(found.keys() & expected.keys())
+            if found[name].shape != expected[name].shape
+        ],
+    }
+    if report := [f"{len(names)} {kind} ({'; '.join(names)})" for kind, names in faults.items() if names]:
+        raise UserError(f"The tensors in {origin} do not fit the model: {', '.join(report)}.")
