@@ -92,7 +92,7 @@ def main() -> None:
     parser.add_argument("--json", type=Path, metavar="FILE")
     args = parser.parse_args()
     known = cases(args.device)
-    names = [name for name in known if any(fnmatch.fnmatch(name, f"*{part}*") for part in args.cases.split(","))]
+    names = [name for name in known if any(fnmatch.fnmatch(name, part) for part in args.cases.split(","))]
     if not names:
         parser.error(f"No case matches {args.cases!r}; the cases are {', '.join(known)}.")
 

@@ -14,6 +14,8 @@ COMMAND_BUFFERS = {
     "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL",
     "xla_gpu_graph_min_graph_size": 1,
 }
+# Tuning a generated kernel for each of a train step's matrix products takes minutes, so it leaves them to cuBLAS.
+LIBRARY_PRODUCTS = {"xla_gpu_enable_triton_gemm": False}
 
 
 def is_cuda() -> bool:
@@ -29,11 +31,12 @@ def best_dtype() -> jax.typing.DTypeLike:
     return jnp.bfloat16 if jax.default_backend() == "tpu" or is_ampere_or_later() else jnp.float32
 
 
-def jit(function: Callable[..., Any], **options: Any) -> Any:
+def jit(function: Callable[..., Any], *, training: bool = False, **options: Any) -> Any:
     """`jax.jit`, with command buffers on NVIDIA GPUs and compiled code kept between runs."""
     if jax.config.jax_compilation_cache_dir is None:  # A directory that the user chose stays.
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         compilation_cache.set_cache_dir(str(cache / "depth-jax" / "xla"))
         compilation_cache.reset_cache()
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-    return jax.jit(function, compiler_options=COMMAND_BUFFERS if is_cuda() else None, **options)
+    cuda_options = COMMAND_BUFFERS | (LIBRARY_PRODUCTS if training else {})
+    return jax.jit(function, compiler_options=cuda_options if is_cuda() else None, **options)

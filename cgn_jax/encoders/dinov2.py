@@ -62,9 +62,13 @@ class Layer(nn.Module):
 
 
 def _attend(q: Array, k: Array, v: Array, attention: Attention) -> Array:
-    if attention == "cudnn":
-        return jax.nn.dot_product_attention(q, k, v, implementation="cudnn")
-    return nn.dot_product_attention(q, k, v)
+    if attention == "xla":
+        return nn.dot_product_attention(q, k, v)
+    # cuDNN's gradient refuses an odd length, which the class token usually makes.
+    batch, length = q.shape[:2]
+    q, k, v = (jnp.pad(x, ((0, 0), (0, length % 2), (0, 0), (0, 0))) for x in (q, k, v))
+    lengths = jnp.full(batch, length, jnp.int32)
+    return jax.nn.dot_product_attention(q, k, v, key_value_seq_lengths=lengths, implementation="cudnn")[:, :length]
 
 
 class DINOv2(Encoder):
@@ -83,7 +87,8 @@ class DINOv2(Encoder):
     def __call__(self, image: Map, *, train: bool) -> Pyramid:
         batch, rows, columns = len(image), image.shape[1] // 16, image.shape[2] // 16
         # At 14/16 of the size, a patch covers one stride-16 cell.
-        image = jax.image.resize(image, (batch, rows * PATCH, columns * PATCH, 3), "bilinear", antialias=False)
+        shape = batch, rows * PATCH, columns * PATCH, 3
+        image = jax.image.resize(image, shape, "bilinear", antialias=False, precision=None)
         layers = self.tokens(self.standardize(image), train=train)
         summary = jnp.broadcast_to(layers[-1][:, :1], (batch, rows * columns, self.width))
         x = jnp.concatenate([tokens[:, 1:] for tokens in layers] + [summary], axis=-1)

@@ -33,6 +33,8 @@ def convolve(
         return plain.convolve(x, kernel, stride)
     if kernel.shape[2] != x.shape[-1]:
         return depthwise.convolve(x, kernel, stride)
+    if len(kernel) == kernel.shape[3] == stride == 1:  # A matrix this thin would leave the hardware idle.
+        return jnp.sum(x * kernel[0, 0, :, 0], axis=-1, keepdims=True)
     if len(kernel) == 1:
         return x[:, ::stride, ::stride] @ kernel[0, 0]
     return plain.convolve(x, kernel, stride)
@@ -53,7 +55,7 @@ def moments(x: Float[Array, "b h w c"]) -> Moments:
 def normalize(x: Float[Array, "b h w c"], stats: Moments, scale: Array, bias: Array) -> Float[Array, "b h w c"]:
     """BatchNorm with the given statistics."""
     gain = scale * jax.lax.rsqrt(stats.var + EPSILON)
-    return ((x - stats.mean) * gain + bias).astype(x.dtype)
+    return (x * gain + (bias - stats.mean * gain)).astype(x.dtype)
 
 
 def convolve_and_normalize(
@@ -72,8 +74,19 @@ def _expand_and_normalize(x: Array, w: Float[Array, "i o"], scale: Array, bias: 
     """Takes the statistics of x @ w from the narrow x, so the wide result is written once and never reread."""
     mean = widen(x).mean((0, 1, 2))
     centred = (x - mean).astype(x.dtype)
-    rows = centred.reshape(-1, len(w))
-    covariance = jnp.matmul(rows.T, rows, preferred_element_type=mean.dtype) / len(rows)
+    covariance = _covariance(centred.reshape(-1, len(w)))
     var = jnp.maximum(jnp.sum(w * jnp.matmul(covariance, w, precision="highest"), axis=0), 0.0)
     folded = w * scale * jax.lax.rsqrt(var + EPSILON)
     return centred @ folded.astype(x.dtype) + bias.astype(x.dtype), Moments(jnp.sum(mean[:, None] * w, axis=0), var)
+
+
+@jax.custom_vjp
+def _covariance(rows: Float[Array, "n c"]) -> Float[Array, "c c"]:
+    return jnp.matmul(rows.T, rows, preferred_element_type=widen(rows[:0]).dtype) / len(rows)
+
+
+# One product in the rows' own precision, where autodiff would take two in float32.
+_covariance.defvjp(
+    lambda rows: (_covariance(rows), rows),
+    lambda rows, slope: (rows @ ((slope + slope.T) / len(rows)).astype(rows.dtype),),
+)

@@ -34,7 +34,7 @@ DEFAULTS = {
         "zoom": (1.0, 1.5),
         "zoom_peaked": False,  # Draws zooms near 1 most often, rather than uniformly.
         "shift": 0.0,  # How far off centre a view may be, where 1 reaches the frame's edge.
-        "border": 0.0,  # The share of the frame at each edge that four views in five hide.
+        "border": 0.0,  # The share of the frame at each edge that seven views in ten hide.
         "color": 0.4,  # Brightness, contrast and saturation vary by this share either way.
         "cast": 0.0,  # Each channel's gain varies by this share, and gamma by twice it.
         "noise": 0.0,  # The largest deviation of the noise added to half the images.

@@ -44,7 +44,7 @@ def reframe(
         columns = centre[1] + record["focal"][1] * (u * jnp.cos(angle) - v * jnp.sin(angle))
 
         # NYU's frames have a white border that people's photos lack, so most views hide it.
-        margin = jnp.where(jax.random.bernoulli(border_key, 0.8), config.border * frame, 0)
+        margin = jnp.where(jax.random.bernoulli(border_key, 0.7), config.border * frame, 0)
         (rows, rows_inside), (columns, columns_inside) = (
             _reflect(x, margin[axis], frame[axis] - 1 - margin[axis]) for axis, x in enumerate((rows, columns))
         )

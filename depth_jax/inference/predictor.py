@@ -20,6 +20,7 @@ from depth_jax.model_file import TrainedModel
 from depth_jax.models import Variables, build_model
 
 DEFAULT_MODEL = "indoor-base"
+SMALL_BYTES = 16 << 20
 NEAREST = 1e-3  # Metres. A ReLU head can give 0, which everywhere else means a hole.
 
 
@@ -34,11 +35,15 @@ class Predictor:
     >>> depth = Predictor.load("indoor-tiny")("room.jpg").depth
     """
 
-    def __init__(self, trained: TrainedModel, *, path: Path = "auto") -> None:
+    def __init__(self, trained: TrainedModel, *, path: Path = "auto", specialize: bool = True) -> None:
+        """`specialize` lets a small model's weights be compiled in, which pays unless it is run only briefly."""
         self.framing = trained.framing
         self.model = build_model(trained.config, path=path)
         self.variables = jax.device_put(inference_variables(trained.variables, self.model))
-        self._network = _compile(self.model)
+        self._network: Callable[..., Array] = functools.partial(_compile(self.model), self.variables)
+        if specialize and runtime.is_cuda() and sum(x.nbytes for x in jax.tree.leaves(self.variables)) < SMALL_BYTES:
+            # A GPU runs such a network in less time than Python takes to pass it a hundred arrays.
+            self._network = runtime.jit(functools.partial(_network, self.model, jax.device_get(self.variables)))
 
     @classmethod
     def load(cls, model: str | os.PathLike[str] = DEFAULT_MODEL, *, path: Path = "auto") -> "Predictor":
@@ -63,7 +68,7 @@ class Predictor:
 
     def network(self, images: UInt8[Array | np.ndarray, "b h w 3"]) -> Float[Array, "b h w"]:
         """The compiled network alone: depth at the training focal length, for sides that 32 divides."""
-        return self._network(self.variables, images)
+        return self._network(images)
 
     def apply(self, images: Float[Array, "b h w 3"], focal: float | None = None) -> Float[Array, "b h w"]:
         """The call as a pure function of RGB in [0, 1], for your own `jit`, `vmap` or `grad`. `focal` is static."""
@@ -90,7 +95,8 @@ def inference_variables(variables: Variables, model: CGN) -> Variables:
 
 @functools.cache  # Predictors of one architecture, such as a run's validations, share their compiled code.
 def _compile(model: CGN) -> Callable[..., Array]:
-    def network(variables: Variables, images: Array) -> Any:
-        return model.apply(variables, images / 255, train=False)
+    return runtime.jit(functools.partial(_network, model))
 
-    return runtime.jit(network)
+
+def _network(model: CGN, variables: Variables, images: Array) -> Any:
+    return model.apply(variables, images / 255, train=False)

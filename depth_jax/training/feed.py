@@ -1,6 +1,5 @@
 """The compiled steps of a run, each with its batches."""
 
-import concurrent.futures
 import functools
 import itertools
 import math
@@ -39,7 +38,7 @@ def jit_step(task: Task, shape: Size | None) -> Any:
         return task.step(state, batch, tutor, shape)
 
     whole, split = shardings()
-    return runtime.jit(step, in_shardings=(whole, split, whole), out_shardings=whole, donate_argnums=0)
+    return runtime.jit(step, training=True, in_shardings=(whole, split, whole), out_shardings=whole, donate_argnums=0)
 
 
 def updates(run: Run, state: TrainState, cache: Path) -> Iterator[Update]:
@@ -61,8 +60,7 @@ def updates(run: Run, state: TrainState, cache: Path) -> Iterator[Update]:
         step = jit_step(run.task, None if config.train.cached_views else shape)
         return step.lower(state, batch, tutor).compile()
 
-    with concurrent.futures.ThreadPoolExecutor() as pool:
-        compiled = dict(zip(set(shapes), pool.map(compile_step, set(shapes)), strict=True))
+    compiled = {shape: compile_step(shape) for shape in set(shapes)}
     streams = [stream(turn, len(range(turn, start, len(shapes)))) for turn in range(len(shapes))]
 
     def update(turn: int, state: TrainState) -> tuple[TrainState, Array]:

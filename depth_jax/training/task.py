@@ -66,7 +66,8 @@ class Task:
         images, depths = augment.mix(mix_key, images, depths, options)
         # The teacher sees true colours at full resolution, which gives it the easier task.
         labels = self.teacher.label(tutor, images, shape, self.framing) if self.teacher and tutor else {}
-        images = augment.recolor(color_key, jax.image.resize(images, (len(images), *shape, 3), "bilinear"), options)
+        images = jax.image.resize(images, (len(images), *shape, 3), "bilinear", precision=None)
+        images = augment.recolor(color_key, images, options)
         if not self.hints:
             labels.pop("teacher_features", None)
         return {"image": images, "depth": jax.image.resize(depths, (len(depths), *shape), "nearest"), **labels}

@@ -34,7 +34,7 @@ def mean_depth_map(records: Sequence[Mapping[str, Any]]) -> Depth:
 
 
 def validate(trained: TrainedModel, frames: Sequence[Example], picture: Path) -> Scores:
-    predict = from_model(Predictor(trained))
+    predict = from_model(Predictor(trained, specialize=False))
     rows = [(example.image, example.depth, predict(example)) for example in spread(frames, 4)]
     pictures.save_picture(picture, pictures.comparison(rows))
     return score(predict, frames)
