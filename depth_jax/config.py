@@ -91,7 +91,7 @@ _RULES: list[tuple[tuple[str, ...], str, Callable[[Any], bool]]] = [
         "0 or more", lambda x: x >= 0,
     ),
     (
-        ("augment.mirror", "augment.collage", "augment.blend", "augment.color", "distill.weight"),
+        ("augment.mirror", "augment.collage", "augment.blend", "augment.color", "augment.aliasing", "distill.weight"),
         "a number from 0 to 1", lambda x: 0 <= x <= 1,
     ),
     (("data.validation", "model.drop_path"), "at least 0 and below 1", lambda x: 0 <= x < 1),

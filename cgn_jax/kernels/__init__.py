@@ -36,7 +36,7 @@ def convolve(
     if len(kernel) == kernel.shape[3] == stride == 1:  # A matrix this thin would leave the hardware idle.
         return jnp.sum(x * kernel[0, 0, :, 0], axis=-1, keepdims=True)
     if len(kernel) == 1:
-        return x[:, ::stride, ::stride] @ kernel[0, 0]
+        return _pointwise(x[:, ::stride, ::stride], kernel[0, 0])
     return plain.convolve(x, kernel, stride)
 
 
@@ -70,6 +70,11 @@ def convolve_and_normalize(
     return normalize(y, stats, scale, bias), stats
 
 
+def _pointwise(x: Array, w: Float[Array, "i o"]) -> Array:
+    """x @ w. With the pixels as one axis, the CPU's gradient needs no transposed copy."""
+    return (x.reshape(-1, len(w)) @ w).reshape(*x.shape[:-1], -1)
+
+
 def _expand_and_normalize(x: Array, w: Float[Array, "i o"], scale: Array, bias: Array) -> tuple[Array, Moments]:
     """Takes the statistics of x @ w from the narrow x, so the wide result is written once and never reread."""
     mean = widen(x).mean((0, 1, 2))
@@ -77,7 +82,8 @@ def _expand_and_normalize(x: Array, w: Float[Array, "i o"], scale: Array, bias: 
     covariance = _covariance(centred.reshape(-1, len(w)))
     var = jnp.maximum(jnp.sum(w * jnp.matmul(covariance, w, precision="highest"), axis=0), 0.0)
     folded = w * scale * jax.lax.rsqrt(var + EPSILON)
-    return centred @ folded.astype(x.dtype) + bias.astype(x.dtype), Moments(jnp.sum(mean[:, None] * w, axis=0), var)
+    y = _pointwise(centred, folded.astype(x.dtype)) + bias.astype(x.dtype)
+    return y, Moments(jnp.sum(mean[:, None] * w, axis=0), var)
 
 
 @jax.custom_vjp

@@ -35,6 +35,9 @@ DEFAULTS = {
         "zoom_peaked": False,  # Draws zooms near 1 most often, rather than uniformly.
         "shift": 0.0,  # How far off centre a view may be, where 1 reaches the frame's edge.
         "border": 0.0,  # The share of the frame at each edge that seven views in ten hide.
+        # The share of views sampled with no smoothing, as nyu-fastdepth samples its input. A network that has
+        # seen only smooth views takes the sharper texture for a scene about a tenth farther away.
+        "aliasing": 0.5,
         "color": 0.4,  # Brightness, contrast and saturation vary by this share either way.
         "cast": 0.0,  # Each channel's gain varies by this share, and gamma by twice it.
         "noise": 0.0,  # The largest deviation of the noise added to half the images.

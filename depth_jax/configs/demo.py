@@ -14,6 +14,7 @@ DEMO = {
     "data.path": "generated-rooms",
     "data.size": (96, 128),
     "data.view": (1.0, 1.0),
+    "augment.aliasing": 0.0,
     "augment.color": 0.1,
     "optimizer.learning_rate": 1e-2,
     "optimizer.encoder_rate": 1.0,

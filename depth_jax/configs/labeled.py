@@ -11,13 +11,14 @@ from depth_jax.configs import base, cgn_nyu
 from depth_jax.errors import choose
 
 # About half an hour on two cores.
-_SHORT = {"train.steps": 2500, "train.batch_size": 16, "train.validate_every": 500, "train.checkpoint_every": 250}
+_SHORT = {"train.steps": 2400, "train.batch_size": 8, "train.validate_every": 600, "train.checkpoint_every": 300}
 
 # Whole frames in several shapes, through other lenses and sensors, as people's photos are.
 _ANY_PHOTO = {
     "data.view": (1.0, 1.0),
     "augment.zoom": (0.75, 1.6),
     "augment.border": 0.018,
+    "augment.aliasing": 0.0,
     "augment.cast": 0.1,
     "augment.noise": 0.03,
     "optimizer.clip_norm": 1.0,

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +29,7 @@ def reframe(
     """
 
     def one(key: Array, record: Batch) -> tuple[Array, Array]:
-        zoom_key, turn_key, shift_key, mirror_key, border_key = jax.random.split(key, 5)
+        zoom_key, turn_key, shift_key, mirror_key, border_key, alias_key = jax.random.split(key, 6)
         frame = jnp.array(record["depth"].shape, jnp.float32)
         # In units of the focal length, a frame's area says how wide its camera sees, whatever its resolution.
         trained_area = math.prod(framing.size) / framing.focal**2
@@ -50,7 +51,14 @@ def reframe(
         )
         depth = record["depth"][jnp.rint(rows).astype(int), jnp.rint(columns).astype(int)]
         depth = jnp.where(rows_inside & columns_inside, depth * (record["depth_unit"] / focal_ratio), 0)
-        return _bilinear(record["image"], rows, columns) / 255, depth
+        pixel = _reader(record["image"])
+        if not config.aliasing:
+            return _bilinear(pixel, rows, columns), depth
+        # Four samples 0.4 pixels from the centre blur as much as an antialiased resize does.
+        reach = jnp.where(jax.random.bernoulli(alias_key, config.aliasing), 0, 0.4)
+        down, right = reach * 2 * half * record["focal"] / jnp.array(canvas)
+        samples = [pixel(jnp.rint(rows + i * down), jnp.rint(columns + j * right)) for i in (-1, 1) for j in (-1, 1)]
+        return sum(samples[1:], samples[0]) / 4, depth
 
     return jax.vmap(one)(jax.random.split(key, len(batch["image"])), batch)
 
@@ -103,17 +111,21 @@ def _reflect(x: Array, low: Array, high: Array) -> tuple[Array, Array]:
     return high - jnp.abs((x - low) % (2 * span) - span), (x > low - 0.5) & (x < high + 0.5)
 
 
-def _bilinear(image: Array, rows: Array, columns: Array) -> Float[Array, "h w 3"]:
-    """Samples an 8-bit photo. Packing a pixel into one word makes each corner one gather rather than three."""
+def _reader(image: Array) -> Callable[[Array, Array], Array]:
+    """Reads an 8-bit photo at whole coordinates. Packing a pixel into one word makes that one gather, not three."""
     height, width, _ = image.shape
-    shifts = jnp.array([0, 8, 16], jnp.uint32)
     packed = functools.reduce(jnp.bitwise_or, [image[..., c].astype(jnp.uint32) << 8 * c for c in range(3)]).ravel()
-    top, left = jnp.clip(rows.astype(int), 0, height - 2), jnp.clip(columns.astype(int), 0, width - 2)
+
+    def pixel(rows: Array, columns: Array) -> Array:
+        index = rows.astype(int).clip(0, height - 1) * width + columns.astype(int).clip(0, width - 1)
+        words = packed.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return ((words[..., None] >> jnp.array([0, 8, 16], jnp.uint32)) & 255) / 255
+
+    return pixel
+
+
+def _bilinear(pixel: Callable[[Array, Array], Array], rows: Array, columns: Array) -> Float[Array, "h w 3"]:
+    top, left = jnp.floor(rows), jnp.floor(columns)
     down, right = (rows - top)[..., None], (columns - left)[..., None]
-
-    def corner(i: int, j: int) -> Array:
-        words = packed.at[(top + i) * width + left + j].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        return ((words[..., None] >> shifts) & 255).astype(jnp.float32)
-
-    upper, lower = ((1 - right) * corner(i, 0) + right * corner(i, 1) for i in (0, 1))
+    upper, lower = ((1 - right) * pixel(row, left) + right * pixel(row, left + 1) for row in (top, top + 1))
     return (1 - down) * upper + down * lower

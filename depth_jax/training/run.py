@@ -71,9 +71,10 @@ def gather(config: ConfigDict, data_dir: DataDir) -> Run:
     pretrained = _pretrained(config.model)
 
     task = Task(config, model, framing, dataset.max_depth or 0.0, teacher)
-    # Records keep the resolution that the closest zoom can show, and no more.
+    # Records keep the resolution that the closest zoom can show, or that aliasing needs, and no more.
+    detail = max(*config.augment.zoom, 3 if config.augment.aliasing else 1)
     sides = zip(usual[1], task.canvas(framing.size), config.data.view, strict=True)
-    height, width = (min(side, math.ceil(seen * max(*config.augment.zoom, 1) / view)) for side, seen, view in sides)
+    height, width = (min(side, math.ceil(seen * detail / view)) for side, seen, view in sides)
     stored = records(dataset, frames, (height, width), data_dir)
     task = dataclasses.replace(task, max_depth=_max_depth(dataset, stored))
     validation = examples(dataset, spread(held_out), data_dir) if held_out else []
