@@ -9,12 +9,13 @@ import statistics
 import time
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from benchmarks.cases import Case, Job, cases
 from benchmarks.worker import OURS, serve
+from depth_jax.parity.checks import relative_error
 
 FORMS = ("float32", "eager", "compile", "max-autotune")
 ROUNDS = 9
@@ -34,50 +35,41 @@ def make_job(case: Case) -> Job:
     return Job(case, random_tensors(flatten(variable_shapes(config))), *sample_batch(case.batch, config.data.size))
 
 
-def start(case: Case, forms: list[str], device: str) -> dict[str, Connection]:
-    job, context, pipes = make_job(case), multiprocessing.get_context("spawn"), {}
-    for form in (OURS, *forms):
-        pipes[form], theirs = context.Pipe()
-        context.Process(target=serve, args=(theirs, form, device), name=f"{case} {form}").start()
-    for pipe in pipes.values():
-        pipe.send(job)
-    return pipes
+class Worker(NamedTuple):
+    pipe: Connection
+    answer: np.ndarray
+    ready_s: float
 
-
-def await_ready(case: Case, pipes: dict[str, Connection], deadline: float) -> dict[str, tuple[np.ndarray, float]]:
-    """The answer and compile time of each form that is ready in time. The rest are stopped, and named."""
-    ready = {}
-    for form, pipe in pipes.items():
-        try:
-            if pipe.poll(max(deadline - time.monotonic(), 0)):
-                ready[form] = pipe.recv()
-                continue
-            print(f"{case}: {form} was still compiling at the deadline.")
-        except EOFError:
-            print(f"{case}: {form} failed.")
-        for child in multiprocessing.active_children():
-            if child.name == f"{case} {form}":
-                child.kill()
-    return ready
-
-
-def race(pipes: dict[str, Connection], ready: dict[str, tuple[np.ndarray, float]], device: str) -> dict[str, Any]:
-    def timed(form: str, calls: int) -> float:
+    def time(self, calls: int) -> float:
         time.sleep(0.05)  # Lets the last contender's threads stop spinning.
-        pipes[form].send(calls)
-        return pipes[form].recv()
+        self.pipe.send(calls)
+        return self.pipe.recv()
 
-    ours, tolerance = ready[OURS][0], 0.05 if device == "gpu" else 1e-3
-    errors = {form: float(np.linalg.norm(answer - ours) / np.linalg.norm(ours)) for form, (answer, _) in ready.items()}
-    if not all(error < tolerance for error in errors.values()):
+
+def start(job: Job, form: str, device: str) -> Worker:
+    context = multiprocessing.get_context("spawn")
+    pipe, theirs = context.Pipe()
+    context.Process(target=serve, args=(theirs, form, device)).start()
+    theirs.close()
+    pipe.send(job)
+    try:
+        return Worker(pipe, *pipe.recv())
+    except EOFError:
+        raise SystemExit(f"{form} failed, as shown above. --forms can leave a PyTorch form out.") from None
+
+
+def race(workers: dict[str, Worker], device: str) -> dict[str, Any]:
+    ours, tolerance = workers[OURS].answer, 0.02 if device == "gpu" else 1e-4
+    errors = {form: relative_error(worker.answer, ours) for form, worker in workers.items()}
+    if max(errors.values()) > tolerance:
         raise SystemExit(f"The contenders' answers differ from ours by {errors}.")
-    calls = {form: max(round(ROUND_MS / min(timed(form, 2), timed(form, 3))), 2) for form in ready}
-    rounds = [{form: timed(form, calls[form]) for form in ready} for _ in range(ROUNDS)]
-    forms = {}
-    for form, (_, seconds) in ready.items():
+    calls = {form: max(round(ROUND_MS / min(worker.time(1), worker.time(2))), 1) for form, worker in workers.items()}
+    rounds = [{form: worker.time(calls[form]) for form, worker in workers.items()} for _ in range(ROUNDS)]
+    forms: dict[str, Any] = {}
+    for form, worker in workers.items():
         low, median, high = statistics.quantiles([times[form] for times in rounds])
-        forms[form] = {"ms": median, "quartiles_ms": [low, high], "ready_s": seconds, "error": errors[form]}
-        pipes[form].send(0)
+        forms[form] = {"ms": median, "quartiles_ms": [low, high], "ready_s": worker.ready_s, "error": errors[form]}
+        worker.pipe.send(0)
     ours_ms, peer = forms[OURS]["ms"], min(forms.keys() - {OURS}, key=lambda form: forms[form]["ms"])
     peer_ms = forms[peer]["ms"]
     return {"ours_ms": ours_ms, "peer": peer, "peer_ms": peer_ms, "ratio": peer_ms / ours_ms, "forms": forms}
@@ -87,7 +79,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--cases", default="*", metavar="PATTERN", help="such as '*infer*'; commas separate several")
     parser.add_argument("--forms", nargs="+", choices=FORMS, default=FORMS, help="PyTorch's (default: all)")
-    parser.add_argument("--patience", type=float, default=1800, metavar="SECONDS", help="allowed for compiling")
     parser.add_argument("--device", choices=("cpu", "gpu"), default="gpu" if shutil.which("nvidia-smi") else "cpu")
     parser.add_argument("--json", type=Path, metavar="FILE")
     args = parser.parse_args()
@@ -98,25 +89,19 @@ def main() -> None:
 
     results = []
     try:
-        # With cores to spare, cases compile together. Nothing is timed until all of them are idle.
-        for group in [names] if multiprocessing.cpu_count() >= 16 else [[name] for name in names]:
-            deadline = time.monotonic() + args.patience
-            pipes = {name: start(known[name], args.forms, args.device) for name in group}
-            ready = {name: await_ready(known[name], pipes[name], deadline) for name in group}
-            for name in group:
-                if OURS not in ready[name] or len(ready[name]) < 2:
-                    print(f"{name}: nothing to compare.")
-                    continue
-                result = {"case": name, "device": args.device, **race(pipes[name], ready[name], args.device)}
-                times = ", ".join(f"{form} {timing['ms']:.3f}" for form, timing in result["forms"].items())
-                print(f"{name} on {args.device}: {result['ratio']:.2f}x {result['peer']}. In ms: {times}.")
-                results.append(result)
-                if args.json:
-                    args.json.write_text(json.dumps(results, indent=2) + "\n")
+        for name in names:
+            job = make_job(known[name])
+            # One at a time: both frameworks choose kernels by timing them, which a neighbour would disturb.
+            workers = {form: start(job, form, args.device) for form in (OURS, *args.forms)}
+            result = {"case": name, "device": args.device, **race(workers, args.device)}
+            times = ", ".join(f"{form} {timing['ms']:.3f}" for form, timing in result["forms"].items())
+            print(f"{name} on {args.device}: {result['ratio']:.2f}x {result['peer']}. In ms: {times}.", flush=True)
+            results.append(result)
+            if args.json:
+                args.json.write_text(json.dumps(results, indent=2) + "\n")
     finally:
         for child in multiprocessing.active_children():
             child.kill()
-    raise SystemExit(len(results) < len(names))
 
 
 if __name__ == "__main__":

@@ -20,7 +20,9 @@ def prepare(job: Job) -> Contender:
     if not job.case.train:
         predictor = Predictor(TrainedModel(config.model, unflatten(job.tensors), framing, 10.0))
         images = jax.device_put(np.rint(255 * job.images).astype(np.uint8))
-        return Contender(np.asarray(predictor.network(images)), lambda: predictor.network(images), jax.block_until_ready)
+        return Contender(
+            np.asarray(predictor.network(images)), lambda: predictor.network(images), jax.block_until_ready
+        )
 
     task, (whole, split) = Task(config, build_model(config), framing, 10.0), shardings()
     state = jax.jit(task.initial_state, out_shardings=whole)(jax.random.key(0), job.tensors)

@@ -26,9 +26,13 @@ def prepare(job: Job, form: str, device: str) -> Contender:
         options: dict[str, Any] = {"freezing": not job.case.train, "max_autotune": form == "max-autotune"}
         if form == "max-autotune":
             options["coordinate_descent_tuning"] = True
-        return torch.compile(function, options=options, dynamic=False) if form in ("compile", "max-autotune") else function
+        return (
+            torch.compile(function, options=options, dynamic=False) if form in ("compile", "max-autotune") else function
+        )
 
-    images = torch.from_numpy(job.images).to("cuda" if cuda else "cpu").permute(0, 3, 1, 2).contiguous(memory_format=layout)
+    images = (
+        torch.from_numpy(job.images).to("cuda" if cuda else "cpu").permute(0, 3, 1, 2).contiguous(memory_format=layout)
+    )
     if job.case.train:
         call = _training(model, images, torch.from_numpy(job.depths).to(images.device), optimize, half=cuda and tuned)
     else:

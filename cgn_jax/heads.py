@@ -23,7 +23,9 @@ class PaperHead(Block):
 class LogHead(Block):
     """Predicts log depth and enlarges it bilinearly. It starts near e metres, and no ReLU can silence it."""
 
+    GAIN = 0.3  # Log depth per unit of the convolution's output.
+
     @nn.compact
     def __call__(self, x: Map, *, train: bool) -> Float[Array, "b 2h 2w"]:
         project = Conv(1, init_kernel=nn.initializers.lecun_normal(), kernels=self.kernels, name="project")
-        return jnp.exp(0.3 * enlarge(project(widen(x)), 2)[..., 0] + 1)
+        return jnp.exp(self.GAIN * enlarge(project(widen(x)), 2)[..., 0] + 1)

@@ -16,7 +16,9 @@ STRIDE = 32
 def check_size(height: int, width: int) -> None:
     if min(height, width) <= 0 or height % STRIDE or width % STRIDE:
         nearest = "x".join(str(max(round(side / STRIDE), 1) * STRIDE) for side in (height, width))
-        raise ValueError(f"The input size is {height}x{width}; both sides must be multiples of {STRIDE}. Try {nearest}.")
+        raise ValueError(
+            f"The input size is {height}x{width}; both sides must be multiples of {STRIDE}. Try {nearest}."
+        )
 
 
 class TokenNeck(Block):

@@ -1,6 +1,5 @@
 """Finding, overriding and checking configs."""
 
-import ast
 import inspect
 import os
 import runpy
@@ -17,6 +16,12 @@ PACKAGED = Path(__file__).parent / "configs"
 
 def packaged_configs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(PACKAGED.glob("[a-z]*.py")) if path.stem != "base"}
+
+
+def variants(name: str) -> list[str]:
+    """Every full name of a packaged config."""
+    known = runpy.run_path(str(packaged_configs()[name])).get("VARIANTS", ())
+    return [f"{name}:{variant}" for variant in known] or [name]
 
 
 def load_config(name: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> ConfigDict:
@@ -71,7 +76,7 @@ def _parse(text: str, example: Any) -> Any:
     text = text.strip("()[] ")
     if not example or isinstance(example[0], str):
         return tuple(item.strip("'\" ") for item in text.split(",") if item.strip())
-    return tuple(ast.literal_eval(item.strip()) for item in text.lower().replace("x", ",").split(",") if item.strip())
+    return tuple(type(example[0])(item) for item in text.lower().replace("x", ",").split(",") if item.strip())
 
 
 def _pair(x: Any, test: Callable[[Any], bool]) -> bool:

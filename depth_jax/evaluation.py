@@ -99,7 +99,9 @@ def _check_supported(protocol: Protocol, dataset: Dataset, frames: Sequence[Fram
     if protocol.frame_size:
         for frame in frames:
             if odd := {frame.size, frame.depth_size} - {protocol.frame_size}:
-                raise UserError(f"{protocol.name} needs {protocol.frame_size} frames, but {frame.name} is {odd.pop()}. {way_out}")
+                raise UserError(
+                    f"{protocol.name} needs {protocol.frame_size} frames, but {frame.name} is {odd.pop()}. {way_out}"
+                )
     if protocol.filled and not dataset.filled:
         raise UserError(f'{protocol.name} needs filled depth, which dataset.json states with "filled": true. {way_out}')
     if protocol.frames not in (None, len(frames)) and not allow_subset:

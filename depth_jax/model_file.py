@@ -81,7 +81,9 @@ def find_model(model: str | os.PathLike[str]) -> Path:
     if path.is_dir() and not (path / FILE_NAME).exists():
         raise UserError(f"{path} holds no {FILE_NAME}. If training was cut short, run the same command to finish it.")
     if not path.exists():
-        raise UserError(f"No model {str(model)!r}: give {', '.join(shipped_models())}, a work directory or a model file.")
+        raise UserError(
+            f"No model {str(model)!r}: give {', '.join(shipped_models())}, a work directory or a model file."
+        )
     return path / FILE_NAME if path.is_dir() else path
 
 

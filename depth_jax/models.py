@@ -62,7 +62,9 @@ def _encoder(model: ConfigDict, path: Path, dtype: jax.typing.DTypeLike) -> enco
         flash = path == "auto" and dtype == jnp.bfloat16 and runtime.is_ampere_or_later()
         return encoder.clone(rank=model.adapter_rank, drop_path=model.drop_path, attention="cudnn" if flash else "xla")
     if model.adapter_rank or model.drop_path:
-        raise UserError(f"model.adapter_rank and model.drop_path are for dinov2_small; set both to 0 for {model.encoder}.")
+        raise UserError(
+            f"model.adapter_rank and model.drop_path are for dinov2_small; set both to 0 for {model.encoder}."
+        )
     return encoder
 
 

@@ -60,15 +60,33 @@ def _parser() -> Parser:
     source.add_argument("--predictions", type=Path, metavar="DIR", help="a folder of NAME.npy, in metres")
     _add_data(evaluate, required=True)
     evaluate.add_argument("--split", default="test", help="default: %(default)s")
-    evaluate.add_argument("--protocol", default="whole-frame", help="whole-frame (default), nyu-fastdepth or nyu-eigen-filled")
+    evaluate.add_argument(
+        "--protocol", default="whole-frame", help="whole-frame (default), nyu-fastdepth or nyu-eigen-filled"
+    )
     evaluate.add_argument("--allow-subset", action="store_true", help="accept a frame count other than the protocol's")
     evaluate.add_argument("--json", type=Path, metavar="FILE", help="also write the scores here")
+
+    summary = command("summary", commands.summary)
+    summary.add_argument("--config", help=CONFIG)
+    summary.add_argument("--json", type=Path, metavar="FILE", help="also write the result here")
+
+    parity = command("parity", commands.parity)
+    subject = parity.add_mutually_exclusive_group(required=True)
+    subject.add_argument("--all", action="store_true", help="every operator, loss, metric and network")
+    subject.add_argument("--config", help=CONFIG)
+    subject.add_argument("--model", help=MODEL)
+    parity.add_argument("--image", type=Path, help="the photo for --model (default: scikit-image's motorcycle)")
+    parity.add_argument("--cases", default="*", metavar="PATTERN", help="only those that match, such as 'csr*'")
     return parser
 
 
 def _add_data(parser: argparse.ArgumentParser, *, required: bool) -> None:
-    parser.add_argument("--data", required=required, metavar="PATH", help="a folder with rgb/ and depth/, or generated-rooms")
-    parser.add_argument("--data-dir", metavar="DIR", help="where records are kept (default: $TFDS_DATA_DIR, as in TFDS)")
+    parser.add_argument(
+        "--data", required=required, metavar="PATH", help="a folder with rgb/ and depth/, or generated-rooms"
+    )
+    parser.add_argument(
+        "--data-dir", metavar="DIR", help="where records are kept (default: $TFDS_DATA_DIR, as in TFDS)"
+    )
     parser.add_argument("--depth-scale", type=float, metavar="UNITS", help="per metre, such as 1000 for millimetres")
 
 

@@ -1,5 +1,7 @@
 """What each subcommand calls and prints. Its docstring is its help."""
 
+import fnmatch
+import importlib.util
 import json
 import sys
 from argparse import Namespace
@@ -61,6 +63,55 @@ def evaluate(args: Namespace) -> None:
     print(f"{scores['protocol']} on {scores['images']} {args.split} frames{empty}, with no rescaling or flipping:")
     _print_scores({str(args.model or args.predictions): scores})
     _write_json(args.json, scores)
+
+
+def summary(args: Namespace) -> None:
+    """Count a config's parameters and operations, or list the configs and shipped models."""
+    from depth_jax.config import packaged_configs, variants
+    from depth_jax.model_file import shipped_models
+    from depth_jax.summary import summarize
+
+    if not args.config:
+        configs, models = {name: variants(name) for name in packaged_configs()}, list(shipped_models())
+        print("Configs:", *(f"  {', '.join(names)}" for names in configs.values()), sep="\n")
+        print("Shipped models:", f"  {', '.join(models)}", sep="\n")
+        _write_json(args.json, {"configs": [name for names in configs.values() for name in names], "models": models})
+        return
+    counts = summarize(depth_jax.load_config(args.config, args.overrides))
+    rows = [["{} at {}x{}".format(args.config, *counts["size"]), "ours", "paper"]]
+    for key in ("parameters", "decoder_parameters", "decoder_operations"):
+        paper = f"{counts[f'paper_{key}'] / 1e6:g}M" if f"paper_{key}" in counts else "-"
+        rows.append([key.replace("_", " "), f"{counts[key]:,}", paper])
+    _print_table(rows)
+    _write_json(args.json, counts)
+
+
+def parity(args: Namespace) -> int:
+    """Check on this device that JAX computes what the PyTorch reference does."""
+    if not (importlib.util.find_spec("torch") and importlib.util.find_spec("skimage")):
+        raise UserError("parity needs PyTorch and scikit-image. In the project's folder, run: pip install '.[parity]'")
+    from depth_jax.parity import cases
+
+    if args.model:
+        known = cases.model_cases(args.model, args.image)
+    elif args.config:
+        known = cases.config_cases(args.config, depth_jax.load_config(args.config, args.overrides))
+    else:
+        known = cases.all_cases()
+    if not (names := fnmatch.filter(known, args.cases)):
+        raise UserError(f"No case matches {args.cases!r}; the cases are {', '.join(known)}.")
+    width, failed = max(map(len, names)), set()
+    print(f"{'case':{width}}  {'quantity':20}  {'error':>7}  {'allowed':>7}")
+    for name in names:
+        for check in known[name]():
+            verdict = f"FAILED: {check.fault}" if check.fault else "ok"
+            print(
+                f"{name:{width}}  {check.quantity:20}  {check.error:7.1e}  {check.tolerance:7.1e}  {verdict}",
+                flush=True,
+            )
+            failed |= {name} if check.fault else set()
+    print(f"{len(names) - len(failed)} of {len(names)} cases agree.")
+    return int(bool(failed))
 
 
 def _print_scores(rows: Mapping[str, Mapping[str, float]]) -> None:

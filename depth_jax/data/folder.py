@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from depth_jax.camera import TYPICAL_FOCAL, Camera, Size
-from depth_jax.data.frames import Dataset, Frame
+from depth_jax.data.frames import SPLITS, Dataset, Frame
 from depth_jax.data.tables import read_settings, read_table
 from depth_jax.errors import UserError, some
 from depth_jax.images import SUFFIXES, Depth, Pixels, open_image, read_photo, upright_size
 
 DEPTH_SUFFIXES = (".npy", ".png", ".tif", ".tiff")
-SPLITS = {"train": "train", "val": "validation", "validation": "validation", "test": "test"}
 
 
 def read_folder(root: Path, depth_scale: float | None) -> Dataset:
@@ -37,8 +36,12 @@ def read_folder(root: Path, depth_scale: float | None) -> Dataset:
     for name, photo in photos.items():
         size, depth_size = _sizes(photo, depths[name], scale)
         if "fx" in settings and frames and size != frames[0].size:
-            raise UserError(f"{photo} is {size}, unlike {frames[0].name}'s {frames[0].size}, so dataset.json's fx cannot fit both.")
-        stamp = repr([scale, *((str(p.resolve()), p.stat().st_size, p.stat().st_mtime_ns) for p in (photo, depths[name]))])
+            raise UserError(
+                f"{photo} is {size}, unlike {frames[0].name}'s {frames[0].size}, so dataset.json's fx cannot fit both."
+            )
+        stamp = repr(
+            [scale, *((str(p.resolve()), p.stat().st_size, p.stat().st_mtime_ns) for p in (photo, depths[name]))]
+        )
         load = functools.partial(_load, photo, depths[name], scale or 1.0)
         frames.append(Frame(name, size, depth_size, _camera(settings, size), load, stamp, *rows[name]))
     return Dataset(root.resolve().name, frames, settings.get("max_depth"), settings.get("filled", False))

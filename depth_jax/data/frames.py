@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from depth_jax.camera import Camera, Size
-from depth_jax.errors import UserError, some
+from depth_jax.errors import UserError, choose, some
 from depth_jax.images import Depth, Pixels
+
+SPLITS = {"train": "train", "val": "validation", "validation": "validation", "test": "test"}
 
 
 class Example(NamedTuple):
@@ -45,7 +47,7 @@ class Dataset:
 
     def split(self, name: str) -> list[Frame]:
         """The frames of one split. Data that names no splits serves whole as any of them."""
-        frames = [frame for frame in self.frames if frame.split in (name, None)]
+        frames = [frame for frame in self.frames if frame.split in (choose("split", name.lower(), SPLITS), None)]
         if not frames:
             known = sorted({str(frame.split) for frame in self.frames})
             raise UserError(f"{self.name} has no {name!r} frames; its splits are {', '.join(known)}.")

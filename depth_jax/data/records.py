@@ -54,7 +54,9 @@ class DepthFrames(tfds.core.GeneratorBasedBuilder):
                 "image": tfds.features.Image(encoding_format="png"),
                 "depth": tensor(shape=(None, None), dtype=np.float32, encoding="zlib"),
             }
-        return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features), disable_shuffling=True)
+        return tfds.core.DatasetInfo(
+            builder=self, features=tfds.features.FeaturesDict(features), disable_shuffling=True
+        )
 
     def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Any]:
         return {"frames": self._generate_examples()}

@@ -1,6 +1,6 @@
 """Our tensors under PyTorch's names and layouts."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import torch
@@ -8,18 +8,23 @@ import torch
 _LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
 
 
-def state_dict(tensors: Mapping[str, np.ndarray]) -> dict[str, torch.Tensor]:
-    """Takes names like "params/decoder/stem/project/kernel"."""
+def torch_names(names: Collection[str]) -> dict[str, str]:
+    """From names like "params/decoder/stem/project/kernel" to ones like "decoder.stem.project.conv.weight"."""
     converted = {}
-    for name, tensor in tensors.items():
+    for name in names:
         _, *layer, leaf = name.split("/")
-        if all("/".join(["params", *layer, sibling]) in tensors for sibling in ("kernel", "scale")):
+        if all("/".join(["params", *layer, sibling]) in names for sibling in ("kernel", "scale")):
             layer.append("conv" if leaf == "kernel" else "norm")
-        array = np.array(tensor)
-        if leaf == "kernel":
-            array = np.moveaxis(array, (-1, -2), (0, 1))
-        converted[".".join([*layer, _LEAVES.get(leaf, leaf)])] = torch.from_numpy(array).contiguous()
+        converted[name] = ".".join([*layer, _LEAVES.get(leaf, leaf)])
     return converted
+
+
+def state_dict(tensors: Mapping[str, np.ndarray]) -> dict[str, torch.Tensor]:
+    def convert(name: str) -> torch.Tensor:
+        array = np.asarray(tensors[name])
+        return torch.from_numpy((np.moveaxis(array, (-1, -2), (0, 1)) if name.endswith("/kernel") else array).copy())
+
+    return {key: convert(name) for name, key in torch_names(tensors).items()}
 
 
 def load(module: torch.nn.Module, tensors: Mapping[str, np.ndarray]) -> None:

@@ -33,8 +33,12 @@ def cached_views(folder: Path, views: Iterator[Batch], batches: int) -> dict[str
 def _allocate(folder: Path, batch: dict[str, np.ndarray], batches: int) -> dict[str, np.memmap]:
     needed, free = 2 * batches * sum(rows.size for rows in batch.values()), shutil.disk_usage(folder).free
     if needed > free:
-        raise UserError(f"Cached views need {needed / 1e9:.1f} GB, but {free / 1e9:.1f} are free. Lower train.cached_views.")
+        raise UserError(
+            f"Cached views need {needed / 1e9:.1f} GB, but {free / 1e9:.1f} are free. Lower train.cached_views."
+        )
     return {
-        name: np.lib.format.open_memmap(folder / f"{name}.npy", "w+", np.float16, (batches * len(rows), *rows.shape[1:]))
+        name: np.lib.format.open_memmap(
+            folder / f"{name}.npy", "w+", np.float16, (batches * len(rows), *rows.shape[1:])
+        )
         for name, rows in batch.items()
     }

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
@@ -56,7 +57,7 @@ def updates(run: Run, state: TrainState, cache: Path) -> Iterator[Update]:
         return batches(tables[turn], config.train.batch_size, seed=len(shapes) * config.seed + turn, start=first)
 
     def compile_step(shape: Size) -> Any:
-        batch = tables[shapes.index(shape)].fetch(jax.device_get(jnp.zeros(config.train.batch_size, int)))
+        batch = tables[shapes.index(shape)].fetch(np.zeros(config.train.batch_size, int))
         step = jit_step(run.task, None if config.train.cached_views else shape)
         return step.lower(state, batch, tutor).compile()
 

@@ -21,12 +21,9 @@ from depth_jax.training.feed import shardings, updates
 from depth_jax.training.run import Run, gather
 from depth_jax.training.step import TrainState
 from depth_jax.training.validation import mean_depth_map, validate
-from depth_jax.training.workdir import Workdir, open_workdir
+from depth_jax.training.workdir import PICTURE, VIEWS, Workdir, open_workdir
 
 logger = logging.getLogger(__name__)
-
-PICTURE = "validation.png"
-VIEWS = "views"
 
 
 def train(config: ConfigDict, workdir: str | os.PathLike[str], *, data_dir: DataDir = None) -> dict[str, Scores]:
@@ -40,7 +37,9 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str], *, data_dir: Data
     initial_state = runtime.jit(run.task.initial_state, out_shardings=whole)
     shapes = initial_state.eval_shape(key, run.pretrained)
     with open_workdir(Path(workdir), {"config": config.to_dict(), "data": run.data}) as folder:
-        logger.info("Training on %(frames)d frames of %(name)s, with %(held_out)d held out (%(held_out_by)s).", run.data)
+        logger.info(
+            "Training on %(frames)d frames of %(name)s, with %(held_out)d held out (%(held_out_by)s).", run.data
+        )
         device, dtype = jax.devices()[0].device_kind, np.dtype(run.task.model.encoder.dtype)
         logger.info("Computing in %s on %d x %s.", dtype, jax.device_count(), device)
         state = folder.restore(shapes, whole) or initial_state(key, run.pretrained)

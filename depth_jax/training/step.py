@@ -38,7 +38,9 @@ def train_step(
     """One update and its loss. The batch is taken in `accumulate` parts, each with its own BatchNorm statistics."""
 
     def differentiate(held: Tensors, batch: Batch, key: Array) -> tuple[Tensors, tuple[Array, Tensors]]:
-        (loss, stats), gradients = jax.value_and_grad(lambda p: objective(p | held, batch, key), has_aux=True)(state.learnt)
+        (loss, stats), gradients = jax.value_and_grad(lambda p: objective(p | held, batch, key), has_aux=True)(
+            state.learnt
+        )
         return held | stats, (loss, gradients)
 
     if accumulate == 1:

@@ -80,7 +80,9 @@ class Task:
     def loss(self, tensors: Tensors, views: Batch, key: Array) -> tuple[Array, Tensors]:
         def forward(model: CGN) -> tuple[Array, Array]:
             dtype = model.encoder.dtype
-            maps = {int(n.removeprefix("encoded")): x.astype(dtype) for n, x in views.items() if n.startswith("encoded")}
+            maps = {
+                int(n.removeprefix("encoded")): x.astype(dtype) for n, x in views.items() if n.startswith("encoded")
+            }
             maps = maps or model.encode(views["image"], train=True)
             return model.decode(views["image"], maps, train=True), maps[max(maps)]
 

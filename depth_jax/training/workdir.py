@@ -13,10 +13,13 @@ from jax.sharding import Sharding
 
 from depth_jax.errors import UserError, some
 from depth_jax.files import write_text
+from depth_jax.model_file import FILE_NAME
 from depth_jax.training.step import TrainState
 from depth_jax.weights import flatten
 
 FORMAT_VERSION = 1
+PICTURE = "validation.png"
+VIEWS = "views"
 # These may differ when a run resumes, since the weights do not depend on them.
 INCIDENTAL = ("train/checkpoint_every", "train/log_every", "train/validate_every", "data/path")
 
@@ -54,16 +57,22 @@ def open_workdir(path: Path, settings: dict[str, Any]) -> Iterator[Workdir]:
         lock = filelock.FileLock(path / ".lock").acquire(blocking=False)
     except filelock.Timeout:
         raise UserError(f"Another run is using {path}. Wait for it, or choose another --workdir.") from None
+    text = json.dumps({"format_version": FORMAT_VERSION, **settings}, indent=2)
+    if not record.exists():
+        write_text(record, text)
     with lock, ocp.CheckpointManager(path.resolve() / "checkpoints", options=_options()) as checkpoints:
-        text = json.dumps({"format_version": FORMAT_VERSION, **settings}, indent=2)
-        if record.exists() and (checkpoints.latest_step() is not None or any(path.glob("*.safetensors")) or any(path.glob("views"))):
-            old, new = flatten(json.loads(record.read_text())), flatten(json.loads(text))
-            changed = [key for key in old if old[key] != new.get(key) and key not in INCIDENTAL]
-            if changed:
-                changes = [f"{key.replace('/', '.')} was {old[key]!r}, not {new.get(key)!r}" for key in changed]
-                raise UserError(f"{path} holds a different run: {some(changes)}. Choose another --workdir.")
+        # A run that stopped before it had anything to lose may start again with other settings.
+        has_results = checkpoints.all_steps() or any((path / name).exists() for name in (FILE_NAME, VIEWS))
+        if has_results and (changes := _changes(json.loads(record.read_text()), json.loads(text))):
+            raise UserError(f"{path} holds a different run: {some(changes)}. Choose another --workdir.")
         write_text(record, text)
         yield Workdir(path, checkpoints)
+
+
+def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    old, new = flatten(old), flatten(new)
+    changed = [key for key in old if old[key] != new.get(key) and key.removeprefix("config/") not in INCIDENTAL]
+    return [f"{key.replace('/', '.')} was {old[key]!r}, not {new.get(key)!r}" for key in changed]
 
 
 def _options() -> ocp.CheckpointManagerOptions:

@@ -1,0 +1,45 @@
+"""What `depth-jax parity` runs."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+
+import skimage.data
+from ml_collections import ConfigDict
+
+from depth_jax.config import check_config, load_config, variants
+from depth_jax.images import read_photo
+from depth_jax.model_file import TrainedModel
+from depth_jax.parity import functions
+from depth_jax.parity.checks import Check
+from depth_jax.parity.networks import check_network, check_steps, check_trained
+
+Cases = dict[str, Callable[[], list[Check]]]
+
+# A small encoder where the case is about something else. Each real encoder has a case of its own.
+_SMALL = {"model.encoder": "mobilenet_mini"}
+
+
+def config_cases(name: str, config: ConfigDict) -> Cases:
+    check_config(config)
+    return {name: functools.partial(check_network, config), f"{name}-steps": functools.partial(check_steps, config)}
+
+
+def model_cases(model: str, image: Path | None) -> Cases:
+    """With no `image`, the motorcycle of the Middlebury stereo set (Scharstein et al., 2014), which scikit-image ships."""
+    photo = read_photo(image or Path(skimage.data.__file__).with_name("motorcycle_left.png"))
+    return {model: functools.partial(check_trained, TrainedModel.load(model), photo.pixels)}
+
+
+def all_cases() -> Cases:
+    """Every function and network, and the steps of three recipes. `cgn_kitti` has the networks of `cgn_nyu`."""
+    networks = {name: load_config(name) for name in (*variants("cgn_nyu"), "labeled:indoor_base")}
+    networks |= {name: load_config(name, _SMALL) for name in variants("cgn_upsamplers")}
+    networks["linear-dense3"] = load_config(
+        "demo", {"model.upsampler.stretch": "linear", "model.upsampler.branch": "dense3"}
+    )
+    half = ("cgn_nyu:proposed2", "cgn_nyu:proposed3", "labeled:indoor_base")
+    cases: Cases = dict(functions.CASES)
+    cases |= {name: functools.partial(check_network, config, half=name in half) for name, config in networks.items()}
+    recipes = ("cgn_nyu:proposed2", "labeled:indoor_base", "demo")
+    return cases | {f"{name}-steps": functools.partial(check_steps, load_config(name)) for name in recipes}

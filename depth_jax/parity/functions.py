@@ -1,0 +1,103 @@
+"""Parity of the operators, losses and metrics."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+import cgn_jax
+from cgn_jax import blocks, kernels
+from depth_jax import losses, metrics
+from depth_jax.parity.checks import GRADIENT_TOLERANCE, OUTPUT_TOLERANCE, Check, compare
+from depth_jax.parity.samples import sample_batch
+from depth_jax.reference import losses as reference_losses
+from depth_jax.reference import upsamplers as reference_upsamplers
+
+
+def check_function(ours: Callable[..., Any], theirs: Callable[..., Any], *inputs: np.ndarray) -> list[Check]:
+    """The output, and the gradient in every input."""
+    tensors = [torch.tensor(x, requires_grad=True) for x in inputs]
+    expected = theirs(*tensors)
+    slope = _normal(*expected.shape)
+    expected.backward(torch.tensor(slope))
+
+    @jax.jit
+    def run(*inputs: jax.Array) -> Any:
+        output, backward = jax.vjp(ours, *inputs)
+        return output, backward(slope)
+
+    with jax.default_matmul_precision("highest"):
+        output, gradients = run(*inputs)
+    names = [f"input {index}" for index in range(len(inputs))]
+    found, wanted = (dict(zip(names, x, strict=True)) for x in (gradients, [np.asarray(x.grad) for x in tensors]))
+    return [
+        compare("output", {"output": output}, {"output": expected.detach().numpy()}, OUTPUT_TOLERANCE),
+        compare("gradients", found, wanted, GRADIENT_TOLERANCE),
+    ]
+
+
+def _normal(*shape: int, seed: int = 0) -> np.ndarray:
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def _channels_last(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    return lambda *maps: function(*(x.permute(0, 3, 1, 2) for x in maps)).permute(0, 2, 3, 1)
+
+
+def _csr(stretch: Any) -> list[Check]:
+    theirs = _channels_last(functools.partial(reference_upsamplers.csr, k=8, stretch=stretch))
+    inputs = (_normal(2, 3, 5, 24, seed=seed) for seed in (1, 2))
+    return check_function(functools.partial(cgn_jax.csr, stretch=stretch), theirs, *inputs)
+
+
+def _resize(ours: Callable[..., Any], theirs: Callable[..., Any]) -> list[Check]:
+    return check_function(functools.partial(ours, factor=2), _channels_last(theirs), _normal(2, 3, 5, 12, seed=1))
+
+
+def _convolution(batch: int, size: int, stride: int, groups: int) -> list[Check]:
+    def theirs(x: torch.Tensor, kernel: torch.Tensor) -> torch.Tensor:
+        weight = kernel.permute(3, 2, 0, 1)
+        return _channels_last(lambda x: F.conv2d(x, weight, stride=stride, padding=size // 2, groups=groups))(x)
+
+    ours = functools.partial(kernels.convolve, stride=stride, path="auto")
+    return check_function(ours, theirs, _normal(batch, 9, 14, 8, seed=1), _normal(size, size, 8 // groups, 8, seed=2))
+
+
+def _depths() -> tuple[np.ndarray, np.ndarray]:
+    truth = sample_batch(2, (40, 56))[1]
+    return np.exp(0.3 * _normal(*truth.shape)) * np.where(truth > 0, truth, 2), truth
+
+
+def _loss(ours: Callable[..., Any], theirs: Callable[..., Any], **options: float) -> list[Check]:
+    prediction, truth = _depths()
+    return check_function(
+        lambda x: ours(x, truth, **options), lambda x: theirs(x, torch.tensor(truth), **options), prediction
+    )
+
+
+def _metrics() -> list[Check]:
+    prediction, truth = (x[0] for x in _depths())
+    theirs = reference_losses.depth_metrics(torch.tensor(prediction), torch.tensor(truth))
+    ours = jax.jit(metrics.depth_metrics)(prediction, truth, valid=truth > 0)
+    return [compare("scores", ours, {name: x.numpy() for name, x in theirs.items()}, OUTPUT_TOLERANCE)]
+
+
+CASES: dict[str, Callable[[], list[Check]]] = {
+    "csr-nearest": functools.partial(_csr, "nearest"),
+    "csr-linear": functools.partial(_csr, "linear"),
+    "shuffle": functools.partial(_resize, blocks.shuffle, torch.nn.PixelShuffle(2)),
+    "upsample": functools.partial(_resize, blocks.upsample, torch.nn.Upsample(scale_factor=2)),
+    "enlarge": functools.partial(_resize, blocks.enlarge, torch.nn.Upsample(scale_factor=2, mode="bilinear")),
+    "pointwise": functools.partial(_convolution, 2, 1, 2, 1),
+    "dense-3x3": functools.partial(_convolution, 2, 3, 2, 1),
+    "depthwise-3x3": functools.partial(_convolution, 2, 3, 2, 8),
+    "depthwise-5x5": functools.partial(_convolution, 2, 5, 1, 8),
+    "depthwise-one-image": functools.partial(_convolution, 1, 3, 1, 8),
+    "loss-l1-ssim": functools.partial(_loss, losses.l1_ssim, reference_losses.l1_ssim, max_depth=10.0),
+    "loss-log-gradient": functools.partial(_loss, losses.log_gradient, reference_losses.log_gradient),
+    "metrics": _metrics,
+}

@@ -1,0 +1,76 @@
+"""The fast path against the plain one."""
+
+import functools
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from cgn_jax import CGN, fold, kernels
+from cgn_jax.blocks import InvertedResidual
+from depth_jax.parity.samples import random_tensors
+from depth_jax.weights import flatten, unflatten
+
+
+def with_gradients(function, *inputs):
+    def total(*inputs):
+        output = function(*inputs)
+        return sum(jnp.sin(x).sum() for x in jax.tree.leaves(output)), output
+
+    return jax.jit(jax.grad(total, range(len(inputs)), has_aux=True))(*inputs)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_depthwise_agrees_on_random_shapes(seed):
+    rng = np.random.default_rng(seed)
+    size, stride, (batch, height, width) = (3, 5)[seed % 2], 1 + seed // 2 % 2, rng.integers(1, (4, 12, 12))
+    x, kernel = rng.normal(size=(batch, height, width, 6)), rng.normal(size=(size, size, 1, 6))
+    fast, plain = (
+        with_gradients(functools.partial(kernels.convolve, stride=stride, path=path), x, kernel)
+        for path in ("auto", "plain")
+    )
+    chex.assert_trees_all_close(fast, plain, atol=2e-4)
+
+
+def test_an_expansions_statistics_follow_from_its_input():
+    rng = np.random.default_rng(0)
+    inputs = 2 + rng.normal(size=(3, 5, 7, 4)), rng.normal(size=(1, 1, 4, 24)), rng.random(24), rng.random(24)
+    fast, plain = (
+        with_gradients(functools.partial(kernels.convolve_and_normalize, stride=1, path=path), *inputs)
+        for path in ("auto", "plain")
+    )
+    chex.assert_trees_all_close(fast, plain, rtol=1e-3, atol=1e-3)
+
+
+def test_folding_removes_batch_norm_and_keeps_the_output():
+    block, x = InvertedResidual(12, 5), np.random.default_rng(0).normal(size=(2, 6, 7, 3))
+    shapes = jax.eval_shape(functools.partial(block.init, train=False), jax.random.key(0), x)
+    variables = unflatten(random_tensors(flatten(shapes)))
+    folded = fold(variables)
+    assert not folded["batch_stats"]
+    expected = block.apply(variables, x, train=False)
+    assert expected.std() > 0.1
+    np.testing.assert_allclose(block.apply(folded, x, train=False), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("platform", "batch", "convolutions"), [("cpu", 8, 0), ("cuda", 1, 0), ("cuda", 8, 1), ("tpu", 1, 1)]
+)
+def test_each_platform_gets_its_own_depthwise_form(platform, batch, convolutions):
+    convolve = jax.jit(functools.partial(kernels.convolve, stride=1, path="auto"))
+    lowered = convolve.trace(jnp.zeros((batch, 8, 8, 4)), jnp.zeros((3, 3, 1, 4))).lower(lowering_platforms=(platform,))
+    assert lowered.as_text().count("stablehlo.convolution") == convolutions
+
+
+def test_the_default_network_is_proposed2_and_gives_float32_at_the_input_size():
+    init = functools.partial(CGN().init_with_output, train=True)
+    depth, variables = jax.eval_shape(init, jax.random.key(0), jnp.zeros((2, 64, 96, 3)))
+    assert (depth.shape, depth.dtype) == ((2, 64, 96), jnp.float32)
+    assert sum(x.size for x in jax.tree.leaves([variables["params"][part] for part in ("decoder", "head")])) == 289_364
+
+
+def test_a_size_that_32_does_not_divide_is_refused_with_one_that_it_does():
+    with pytest.raises(ValueError, match=r"100x224.*96x224"):
+        CGN().init(jax.random.key(0), jnp.zeros((1, 100, 224, 3)), train=False)

@@ -1,0 +1,85 @@
+"""The suite is seeded and offline.
+
+DEPTH_JAX_TEST_HUB=1 adds the tests that download public weights, and DEPTH_JAX_TEST_DATA=FOLDER those that read
+real frames from FOLDER/nyu-labeled, FOLDER/nyu-formats, FOLDER/other-cameras and FOLDER/images.
+"""
+
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from depth_jax.cli import main
+from depth_jax.data import rooms
+
+if not os.environ.get("DEPTH_JAX_TEST_HUB"):
+    os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def caches(tmp_path_factory):
+    """Keeps records and compiled code out of the user's folders."""
+    import jax
+
+    folder = tmp_path_factory.mktemp("caches")
+    os.environ["TFDS_DATA_DIR"] = str(folder / "records")
+    jax.config.update("jax_compilation_cache_dir", str(folder / "xla"))
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    def refused(self, *words):
+        """Whether it failed with one line that has all these words."""
+        assert self.status != 0
+        assert self.err.count("\n") == 1, self.err
+        return all(word in self.err for word in words) or pytest.fail(self.err)
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*args):
+        capsys.readouterr()
+        return Result(main([str(arg) for arg in args]), *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """An own folder of six generated rooms, in millimetres."""
+    root = tmp_path / "frames"
+    for name in ("rgb", "depth"):
+        (root / name).mkdir(parents=True)
+    for seed in range(6):
+        pixels, depth = rooms.render(seed)
+        Image.fromarray(pixels).save(root / f"rgb/{seed + 1:04d}.png")
+        Image.fromarray(np.rint(1000 * depth).astype(np.uint16)).save(root / f"depth/{seed + 1:04d}.png")
+    (root / "dataset.json").write_text(json.dumps({"depth_scale": 1000, "fx": 130, "max_depth": 10}))
+    return root
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("DEPTH_JAX_TEST_DATA"):
+        pytest.skip("DEPTH_JAX_TEST_DATA is not set")
+    return Path(os.environ["DEPTH_JAX_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def hub():
+    if not os.environ.get("DEPTH_JAX_TEST_HUB"):
+        pytest.skip("DEPTH_JAX_TEST_HUB is not set")
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    from depth_jax import Predictor
+
+    return Predictor.load("indoor-tiny")

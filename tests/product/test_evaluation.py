@@ -1,0 +1,94 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from depth_jax import evaluate
+from depth_jax.data import Example, open_dataset
+from depth_jax.evaluation import from_model, score
+from depth_jax.protocols import NYU_SIZE, PROTOCOLS, FastDepth
+
+
+def scored(prediction, truth, protocol):
+    return score(lambda _: prediction, [Example("frame", None, truth, None)], PROTOCOLS[protocol])
+
+
+def test_fastdepths_gather_takes_pillows_rows_and_columns():
+    rows, columns = (FastDepth.reduce(x) for x in np.indices(NYU_SIZE))
+    assert (rows[:3, 0].tolist(), rows[-1, 0], rows[:, 0].sum()) == ([22, 24, 25], 457, 53_649)
+    assert (columns[0, :3].tolist(), columns[0, -1], columns[0].sum()) == ([27, 31, 33], 610, 71_352)
+
+
+def test_fastdepths_own_sample_is_reproduced(real_data):
+    truth = np.float32(Image.open(real_data / "nyu-labeled/depth/1449.png")) / 100
+    theirs, prediction = (
+        np.load(real_data / f"nyu-formats/fastdepth/{name}.npy").squeeze() for name in ("depth", "pred")
+    )
+    assert np.sqrt(np.mean(np.square(FastDepth.reduce(truth) - theirs))) < 0.007
+    scores = scored(prediction, truth, "nyu-fastdepth")
+    assert (scores["rmse"], scores["d1"]) == pytest.approx((0.618, 0.777), abs=0.003)
+
+
+def test_eigen_crops_drops_far_truth_and_clamps_predictions():
+    truth, prediction = np.random.default_rng(0).uniform(0.5, 12, (2, *NYU_SIZE)).astype(np.float32)
+    truth[100] = 10.0
+    g, p = truth[45:471, 41:601].astype(float), np.minimum(prediction[45:471, 41:601], 10).astype(float)
+    scores = scored(prediction, truth, "nyu-eigen-filled")
+    assert scores["rmse"] == pytest.approx(np.sqrt(np.mean((p - g)[g < 10] ** 2)), rel=1e-5)
+    assert scores["d1"] == pytest.approx(np.mean(np.maximum(p / g, g / p)[g < 10] < 1.25), abs=1e-5)
+
+
+def test_scores_are_means_of_images_and_empty_ones_are_counted():
+    frames = [
+        Example("", None, np.full((2, side), depth, np.float32), None) for side, depth in ((1, 2), (9, 4), (3, 0))
+    ]
+    scores = score(lambda example: np.ones_like(example.depth), frames)
+    assert (scores["images"], scores["empty_images"], scores["rmse"]) == (2, 1, pytest.approx(2))
+
+
+@pytest.fixture
+def predictions(folder, tmp_path):
+    (tmp_path / "predictions").mkdir()
+    for frame in open_dataset(folder).frames:
+        np.save(tmp_path / f"predictions/{frame.name}.npy", 1.1 * frame.load()[1])
+    return tmp_path / "predictions"
+
+
+def test_another_tools_predictions_are_scored(cli, folder, predictions, tmp_path):
+    assert cli("eval", "--predictions", predictions, "--data", folder, "--json", tmp_path / "scores.json").status == 0
+    scores = json.loads((tmp_path / "scores.json").read_text())
+    assert (scores["protocol"], scores["images"], scores["d1"]) == ("whole-frame", 6, 1)
+    assert scores["abs_rel"] == pytest.approx(0.1, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("array", "words"),
+    [(None, ["lacks"]), (np.full((4, 4), np.nan), ["NaN"]), (np.ones((4, 4), np.uint16), ["uint16", "metres"])],
+)
+def test_a_bad_prediction_is_named(cli, folder, predictions, array, words):
+    (predictions / "0003.npy").unlink() if array is None else np.save(predictions / "0003.npy", array)
+    assert cli("eval", "--predictions", predictions, "--data", folder).refused("0003", *words)
+
+
+def test_a_protocol_refuses_data_that_it_is_not_defined_on(cli, folder, predictions):
+    command = "eval", "--predictions", predictions, "--data", folder, "--protocol", "nyu-eigen-filled"
+    assert cli(*command).refused("(480, 640)", "whole-frame")
+    for path in folder.glob("*/*.png"):
+        Image.open(path).resize(NYU_SIZE[::-1], Image.Resampling.NEAREST).save(path, compress_level=1)
+    assert cli(*command).refused("filled")
+    (folder / "dataset.json").write_text('{"depth_scale": 1000, "filled": true}')
+    assert cli(*command).refused("654", "--allow-subset")
+    assert cli(*command, "--allow-subset").status == 0
+
+
+def test_predict_then_eval_equals_eval_of_the_model(cli, folder, tiny, tmp_path):
+    cli("predict", folder / "rgb", "--model", "indoor-tiny", "--out", tmp_path / "out", "--focal", 130)
+    assert evaluate(data=folder, predictions=tmp_path / "out") == pytest.approx(evaluate(tiny, folder))
+
+
+def test_indoor_tiny_scores_as_documented_on_real_frames(real_data, tiny):
+    frames = open_dataset(real_data / "nyu-labeled").split("test")[::12]
+    protocol = PROTOCOLS["nyu-eigen-filled"]
+    scores = score(from_model(tiny, protocol), [Example(f.name, *f.load(), f.camera) for f in frames], protocol)
+    assert scores["d1"] == pytest.approx(0.73, abs=0.05)
