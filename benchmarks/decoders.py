@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from depth_jax import build_model, load_config, runtime
@@ -23,7 +24,7 @@ PAIRS = ("proposed1", "fastdepth1", "proposed2", "fastdepth2", "proposed3", "une
 def decoder(name: str, batch: int) -> Callable[[], Any]:
     """Everything after the encoder, folded for inference, on random maps."""
     config, rng = load_config(name), np.random.default_rng(0)
-    model, image = build_model(config), np.zeros((batch, *config.data.size, 3), np.float32)
+    model, image = build_model(config), jnp.zeros((batch, *config.data.size, 3))
     variables = jax.device_put(inference_variables(unflatten(random_tensors(flatten(variable_shapes(config)))), model))
     shapes = jax.eval_shape(lambda: model.bind(variables).encode(image, train=False))
     maps = jax.device_put(jax.tree.map(lambda x: rng.standard_normal(x.shape).astype(x.dtype), shapes))

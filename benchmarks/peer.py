@@ -38,11 +38,14 @@ def prepare(job: Job, form: str, device: str) -> Contender:
     else:
         call = _inference(model, (255 * images).round().byte(), optimize, half=cuda and tuned)
     answer = call().float().cpu().numpy()
-    return Contender(answer, _graphed(call) if cuda and tuned else call, lambda _: cuda and torch.cuda.synchronize())
+    return Contender(
+        answer, _graphed(call) if cuda and tuned else call, lambda _: torch.cuda.synchronize() if cuda else None
+    )
 
 
 def _inference(model: CGN, images: Tensor, optimize: Callable, *, half: bool) -> Callable[[], Tensor]:
-    for unit in list(model.eval().modules()):
+    units: list[Any] = list(model.eval().modules())
+    for unit in units:
         if isinstance(getattr(unit, "conv", None), nn.Conv2d):
             unit.conv, unit.norm = nn.utils.fuse_conv_bn_eval(unit.conv, unit.norm), nn.Identity()
     if half:

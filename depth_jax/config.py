@@ -47,7 +47,7 @@ def load_config(name: str | os.PathLike[str], overrides: Mapping[str, Any] | Non
 
 
 def _leaves(config: ConfigDict, prefix: str = "") -> dict[str, Any]:
-    leaves = {}
+    leaves: dict[str, Any] = {}
     for key, value in config.items():
         leaves |= _leaves(value, f"{prefix}{key}.") if isinstance(value, ConfigDict) else {prefix + key: value}
     return leaves

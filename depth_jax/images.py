@@ -59,7 +59,9 @@ def _from_pillow(image: Image.Image) -> Photo:
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # Pillow's conversion would clip 16-bit grey at 255.
         return Photo(_from_array(np.asarray(image) / 65535), focal)
-    return Photo(_from_array(np.asarray(image if image.mode == "F" else image.convert("RGB"))), focal)
+    if image.mode not in ("F", "RGB"):
+        image = image.convert("RGBA")
+    return Photo(_from_array(np.asarray(image)), focal)
 
 
 def _from_array(array: np.ndarray) -> Pixels:

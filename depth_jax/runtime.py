@@ -33,7 +33,7 @@ def best_dtype() -> jax.typing.DTypeLike:
 
 def jit(function: Callable[..., Any], *, training: bool = False, **options: Any) -> Any:
     """`jax.jit`, with command buffers on NVIDIA GPUs and compiled code kept between runs."""
-    if jax.config.jax_compilation_cache_dir is None:  # A directory that the user chose stays.
+    if jax.config.values["jax_compilation_cache_dir"] is None:  # A directory that the user chose stays.
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         compilation_cache.set_cache_dir(str(cache / "depth-jax" / "xla"))
         compilation_cache.reset_cache()

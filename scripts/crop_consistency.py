@@ -27,9 +27,7 @@ def main() -> None:
         for name, crop in CROPS.items():
             logs[name].append(np.log(np.median(predictor(photo[crop], focal).depth / whole[crop])))
     for name, values in logs.items():
-        print(
-            f"{name}: the log of the median ratio has mean {np.mean(values):+.3f}, mean absolute {np.mean(np.abs(values)):.3f}."
-        )
+        print(f"{name}: log median ratio has mean {np.mean(values):+.3f}, absolute {np.mean(np.abs(values)):.3f}.")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """A user's own folder: rgb/ and depth/ with matching names, and optionally frames.csv and dataset.json."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Collection
@@ -116,7 +117,7 @@ def _sizes(photo: Path, depth: Path, scale: float | None) -> tuple[Size, Size]:
 def _camera(settings: dict[str, Any], size: Size) -> Camera:
     focal = settings.get("fx") or settings.get("fy")
     camera = Camera.centred(focal or TYPICAL_FOCAL * max(size), size, assumed=not focal)
-    return Camera(*(settings.get(key, getattr(camera, key)) for key in ("fx", "fy", "cx", "cy")), assumed=not focal)
+    return dataclasses.replace(camera, **{key: settings[key] for key in ("fx", "fy", "cx", "cy") if key in settings})
 
 
 def _read_depth(path: Path) -> np.ndarray:

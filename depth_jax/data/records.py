@@ -82,7 +82,7 @@ class DepthFrames(tfds.core.GeneratorBasedBuilder):
             "image": io.BytesIO(image.getvalue()),
             "depth": np.rint(resize_truth(depth, self._size) / unit).astype(np.uint16),
             "depth_unit": unit,
-            "focal": np.float32([camera.fy, camera.fx]),
+            "focal": np.array([camera.fy, camera.fx], np.float32),
         }
 
 

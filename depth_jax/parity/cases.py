@@ -26,7 +26,7 @@ def config_cases(name: str, config: ConfigDict) -> Cases:
 
 
 def model_cases(model: str, image: Path | None) -> Cases:
-    """With no `image`, the motorcycle of the Middlebury stereo set (Scharstein et al., 2014), which scikit-image ships."""
+    """The default `image` is Middlebury's motorcycle (Scharstein et al., 2014), which scikit-image ships."""
     photo = read_photo(image or Path(skimage.data.__file__).with_name("motorcycle_left.png"))
     return {model: functools.partial(check_trained, TrainedModel.load(model), photo.pixels)}
 

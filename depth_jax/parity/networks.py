@@ -121,7 +121,7 @@ def _deterministic(config: ConfigDict) -> ConfigDict:
 
 
 def _weights(config: ConfigDict) -> Tensors:
-    """Random weights, with BatchNorm statistics near those they really produce, so that signals neither fade nor grow."""
+    """Random weights, with BatchNorm statistics near their real ones, so that signals neither fade nor grow."""
     tensors = random_tensors(flatten(variable_shapes(config)))
     module = reference(config.model, tensors).train()
     for layer in module.modules():

@@ -45,7 +45,7 @@ def test_an_expansions_statistics_follow_from_its_input():
 
 
 def test_folding_removes_batch_norm_and_keeps_the_output():
-    block, x = InvertedResidual(12, 5), np.random.default_rng(0).normal(size=(2, 6, 7, 3))
+    block, x = InvertedResidual(12, 5), np.random.default_rng(0).standard_normal((2, 6, 7, 3), np.float32)
     shapes = jax.eval_shape(functools.partial(block.init, train=False), jax.random.key(0), x)
     variables = unflatten(random_tensors(flatten(shapes)))
     folded = fold(variables)

@@ -1,5 +1,3 @@
-import os
-
 import numpy as np
 import pytest
 from PIL import Image
@@ -77,7 +75,7 @@ def test_evaluation_records_lose_nothing_and_follow_their_source(folder, tmp_pat
     pixels, depth = rooms.render(0)
     np.testing.assert_array_equal(first().image, pixels)
     np.testing.assert_array_equal(first().depth, np.float32(np.rint(1000 * depth).astype(int) / 1000))
-    assert len(os.listdir(tmp_path / "records")) == 1
+    assert len(list((tmp_path / "records").glob("depth_frames*"))) == 1
     Image.fromarray(np.full((120, 160), 1500, np.uint16)).save(folder / "depth/0001.png")
     assert (first().depth == 1.5).all()
 
