@@ -102,8 +102,8 @@ def parity(args: Namespace) -> int:
         raise UserError(f"No case matches {args.cases!r}; the cases are {', '.join(known)}.")
     width, failed = max(map(len, names)), set()
     print(f"{'case':{width}}  {'quantity':20}  {'error':>7}  {'allowed':>7}")
-    for name in names:
-        for check in known[name]():
+    for name, checks in zip(names, cases.run([known[name] for name in names]), strict=True):
+        for check in checks:
             verdict = f"FAILED: {check.fault}" if check.fault else "ok"
             print(
                 f"{name:{width}}  {check.quantity:20}  {check.error:7.1e}  {check.tolerance:7.1e}  {verdict}",

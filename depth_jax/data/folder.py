@@ -77,6 +77,8 @@ def _rows(path: Path, names: Collection[str]) -> dict[str, tuple[str | None, str
         alike.setdefault(loose(name), []).append(name)
     table, rows = read_table(path, "name"), dict[str, tuple[str | None, str | None]]()
     has_splits = any("split" in row for row in table)
+    if not has_splits and (columns := {key for row in table for key, cell in row.items() if cell.lower() in SPLITS}):
+        raise UserError(f"{path} has splits in a column headed {min(columns)!r}; head it 'split'.")
     for row in table:
         given, split = row.get("name", ""), row.get("split", "").lower()
         matches = [given] if given in names else alike.get(loose(given), [])

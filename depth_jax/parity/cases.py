@@ -1,7 +1,9 @@
 """What `depth-jax parity` runs."""
 
+import concurrent.futures
 import functools
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import skimage.data
@@ -18,6 +20,12 @@ Cases = dict[str, Callable[[], list[Check]]]
 
 # A small encoder where the case is about something else. Each real encoder has a case of its own.
 _SMALL = {"model.encoder": "mobilenet_mini"}
+
+
+def run(cases: Sequence[Callable[[], list[Check]]]) -> Iterator[list[Check]]:
+    """Each case's checks, in order. Two run at a time, since compiling is most of the work and uses one core."""
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        yield from pool.map(operator.call, cases)
 
 
 def config_cases(name: str, config: ConfigDict) -> Cases:

@@ -16,7 +16,7 @@ from depth_jax.model_file import TrainedModel
 from depth_jax.models import build_model, variable_shapes
 from depth_jax.parity.checks import GRADIENT_TOLERANCE, OUTPUT_TOLERANCE, Check, compare, relative_error
 from depth_jax.parity.samples import random_tensors, sample_batch
-from depth_jax.parity.sides import as_torch, jax_pass, reference, torch_pass
+from depth_jax.parity.sides import as_torch, jax_pass, jit_training, reference, torch_pass
 from depth_jax.reference import training
 from depth_jax.reference.weights import torch_names
 from depth_jax.training.task import Task
@@ -48,7 +48,7 @@ def check_steps(config: ConfigDict) -> list[Check]:
         weights, (images, depths) = _cast((tensors, batch), dtype)
         task = Task(config, build_model(config, dtype=dtype), Framing(SIZE, 1.0, 1.0, 1.0, False), max_depth=10.0)
         state = jax.jit(task.initial_state)(jax.random.key(0, impl="rbg"), weights)
-        step = runtime.jit(task.step, training=True, static_argnums=3)
+        step = jit_training(task.step, static_argnums=3)
         for _ in range(STEPS):
             state, _ = step(state, {"image": images, "depth": depths}, None, None)
         module = reference(config.model, weights, dtype)

@@ -1,5 +1,6 @@
 """One pass through a network on each side, recorded under PyTorch's names and in its layouts."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -76,10 +77,17 @@ def jax_pass(model: CGN, tensors: Tensors, images: np.ndarray, slope: np.ndarray
     if not train:
         variables = inference_variables(variables, model)
         return Pass(runtime.jit(forward)(variables.pop("params"), variables, images)[1][0], {}, {})
-    stages, tree = runtime.jit(backward, training=True)(variables.pop("params"), variables, images, slope)
+    stages, tree = jit_training(backward)(variables.pop("params"), variables, images, slope)
     named = as_torch(flatten(tree))
     statistics = {name: x for name, x in named.items() if "running" in name}
     return Pass(stages, {name: x for name, x in named.items() if name not in statistics}, statistics)
+
+
+def jit_training(function: Callable[..., Any], **options: Any) -> Any:
+    """Compiles as training does, except that a CPU leaves its machine code unoptimised, which halves the wait."""
+    if jax.default_backend() == "cpu":
+        return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0}, **options)
+    return runtime.jit(function, training=True, **options)
 
 
 def as_torch(tensors: Tensors) -> Tensors:

@@ -17,12 +17,10 @@ class Encoder(nn.Module):
     def __init__(self, mean: tuple = (0.485, 0.456, 0.406), std: tuple = (0.229, 0.224, 0.225)) -> None:
         super().__init__()
         for name, values in (("mean", mean), ("std", std)):
-            self.register_buffer(
-                name, torch.tensor(values, dtype=torch.float64).view(3, 1, 1).float(), persistent=False
-            )
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float64).view(3, 1, 1), persistent=False)
 
     def standardize(self, image: Tensor) -> Tensor:
-        return ((image - self.mean) / self.std).to(self.mean.dtype)
+        return ((image - self.mean.to(image.dtype)) / self.std.to(image.dtype)).to(next(self.parameters()).dtype)
 
 
 class MobileNetV1(Encoder):

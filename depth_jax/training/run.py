@@ -79,7 +79,7 @@ def gather(config: ConfigDict, data_dir: DataDir) -> Run:
     task = dataclasses.replace(task, max_depth=_max_depth(dataset, stored))
     validation = examples(dataset, spread(held_out), data_dir) if held_out else []
     data = {"name": dataset.name, "frames": len(frames), "held_out": len(held_out), "held_out_by": how}
-    return Run(task, stored, validation, pretrained, tutor, data | {"fingerprint": _fingerprint(frames)})
+    return Run(task, stored, validation, pretrained, tutor, data | {"fingerprint": _fingerprint(frames, stored)})
 
 
 def _pretrained(model: ConfigDict) -> Tensors:
@@ -100,6 +100,7 @@ def _max_depth(dataset: Dataset, stored: Sequence[Record]) -> float:
     return float(dataset.max_depth or max(farthest))
 
 
-def _fingerprint(frames: Sequence[Frame]) -> str:
-    """Tells one set of frames from another, wherever it is copied to."""
-    return hashlib.sha256(repr([(frame.name, frame.size, frame.camera) for frame in frames]).encode()).hexdigest()[:16]
+def _fingerprint(frames: Sequence[Frame], stored: Sequence[Record]) -> str:
+    """Tells one set of frames from another, or from itself in another unit, wherever it is copied to."""
+    units = [float(stored[index]["depth_unit"]) for index in spread(range(len(stored)), 10)]
+    return hashlib.sha256(repr([units, [(f.name, f.size, f.camera) for f in frames]]).encode()).hexdigest()[:16]

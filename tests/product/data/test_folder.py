@@ -42,6 +42,7 @@ def test_frames_csv_reads_the_same_however_it_was_saved(folder, text):
         ("frames.csv", "file,split\n", "no header line"),
         ("frames.csv", TABLE.replace("0006", "0007"), "'0007', which matches no photo"),
         ("frames.csv", TABLE[: TABLE.index("0006")], "no row for 0006"),
+        ("frames.csv", TABLE.replace("split", "set"), "headed 'set'"),
         ("frames.csv", TABLE.replace("test", "tset"), "'tset'"),
         ("frames.csv", TABLE.replace("room3", "room1"), "both in and out of train: room1"),
     ],
