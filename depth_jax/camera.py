@@ -56,6 +56,8 @@ class Framing:
     fy: float
     relative_focal: float  # The training camera's focal length over the long side of its whole frame.
     calibrated: bool  # False if the training data named no camera, so that no other can be compared with it.
+    # A correction for each input shape, narrowest first. BatchNorm keeps one set of statistics for all of them.
+    gains: tuple[float, ...] = (1.0,) * (2 * MOST_STEPS + 1)
 
     @classmethod
     def of(cls, camera: Camera, frame: Size, size: Size, view: tuple[float, float]) -> "Framing":
@@ -74,16 +76,20 @@ class Framing:
 
     def shape_for(self, size: Size, camera: Camera) -> Size:
         """The input in which a photo's pixels come nearest to the proportions they had in training."""
-        at_size = camera.resized(size, self.size)
-        steps = round(math.log((self.fx / self.fy) / (at_size.fx / at_size.fy), ASPECT_STEP))
-        return self.shape(min(max(steps, -MOST_STEPS), MOST_STEPS))
+        return self.shape(self._steps(size, camera))
 
     def assumed_camera(self, size: Size) -> Camera:
         """The training camera's view along the long side."""
         return Camera.centred(self.relative_focal * max(size), size, assumed=True)
 
-    def depth_scale(self, size: Size, camera: Camera, shape: Size) -> float:
-        """f / f0 for a photo of `size` that is resized to `shape`."""
+    def depth_scale(self, size: Size, camera: Camera) -> float:
+        """From the network's output to metres: f / f0 once the photo is resized, times its shape's gain."""
+        steps = self._steps(size, camera)
         if not (self.calibrated or camera.assumed):
             camera = self.assumed_camera(size)
-        return camera.resized(size, shape).focal / self.focal
+        return camera.resized(size, self.shape(steps)).focal / self.focal * self.gains[steps + MOST_STEPS]
+
+    def _steps(self, size: Size, camera: Camera) -> int:
+        at_size = camera.resized(size, self.size)
+        steps = round(math.log((self.fx / self.fy) / (at_size.fx / at_size.fy), ASPECT_STEP))
+        return min(max(steps, -MOST_STEPS), MOST_STEPS)

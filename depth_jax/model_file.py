@@ -59,7 +59,8 @@ class TrainedModel:
             if card["format_version"] > FORMAT_VERSION:
                 raise UserError(f"{path} has format version {card['format_version']}; upgrade depth-jax to open it.")
             config, max_depth, about = ConfigDict(card["model"]), card["max_depth"], card["about"]
-            framing = Framing(**{**card["framing"], "size": tuple(card["framing"]["size"])})
+            fields: Any = {key: tuple(x) if isinstance(x, list) else x for key, x in card["framing"].items()}
+            framing = Framing(**fields)
             expected = flatten(variable_shapes(config))
         except (AttributeError, KeyError, TypeError, json.JSONDecodeError) as error:
             raise UserError(f"{path} is not a depth-jax model file: its metadata is missing or damaged.") from error

@@ -34,9 +34,9 @@ def colorize(depth: Depth, limits: Range) -> Pixels:
 def with_scale_bar(pixels: Pixels, limits: Range) -> Pixels:
     """Adds a strip below the picture that reads colours off in metres."""
     width = pixels.shape[1]
-    height = max(width // 32, 14)
+    height = max(width // 32, 20)
     bar = Image.fromarray(colorize(np.tile(np.geomspace(*limits, width), (height, 1)), limits))
-    draw, font = ImageDraw.Draw(bar), ImageFont.load_default(0.75 * height)
+    draw, font = ImageDraw.Draw(bar), ImageFont.load_default(0.8 * height)
     for share, anchor, ink in ((0.01, "lm", "black"), (0.5, "mm", "white"), (0.99, "rm", "white")):
         metres = limits[0] * (limits[1] / limits[0]) ** share
         draw.text((share * width, height / 2), f"{metres:.2f} m", ink, font, anchor)

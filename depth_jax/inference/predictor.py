@@ -63,7 +63,7 @@ class Predictor:
         camera = camera or self._camera(size, photo.focal if focal is None else focal)
         shape = self.framing.shape_for(size, camera)
         depth = np.asarray(self.network(resize_photo(photo.pixels, shape)[None]))[0]
-        depth = np.maximum(depth * np.float32(self.framing.depth_scale(size, camera, shape)), np.float32(NEAREST))
+        depth = np.maximum(depth * np.float32(self.framing.depth_scale(size, camera)), np.float32(NEAREST))
         return Prediction(resize_prediction(depth, size), camera)
 
     def network(self, images: UInt8[Array | np.ndarray, "b h w 3"]) -> Float[Array, "b h w"]:
@@ -77,7 +77,7 @@ class Predictor:
         shape = self.framing.shape_for((height, width), camera)
         resized = jax.image.resize(images, (batch, *shape, 3), "bilinear")
         depth = jnp.asarray(self.model.apply(self.variables, resized, train=False))
-        depth = jnp.maximum(depth * self.framing.depth_scale((height, width), camera, shape), NEAREST)
+        depth = jnp.maximum(depth * self.framing.depth_scale((height, width), camera), NEAREST)
         return jax.image.resize(depth, (batch, height, width), "bilinear", antialias=False)
 
     def _camera(self, size: Size, focal: float | None) -> Camera:

@@ -28,7 +28,7 @@ class Teacher:
         images = jax.image.resize(images, (batch, *own, 3), "bilinear")
         bound = self.model.bind(variables)
         maps = bound.encode(images, train=False)
-        depth = bound.decode(images, maps, train=False) * self.framing.depth_scale(shape, _camera(student), own)
+        depth = bound.decode(images, maps, train=False) * self.framing.depth_scale(shape, _camera(student))
         deepest = maps[max(maps)]
         features = jax.image.resize(deepest, (batch, shape[0] // 32, shape[1] // 32, deepest.shape[-1]), "bilinear")
         return {"teacher_depth": jax.image.resize(depth, (batch, *shape), "bilinear"), "teacher_features": features}

@@ -87,8 +87,8 @@ def test_predict_then_eval_equals_eval_of_the_model(cli, folder, tiny, tmp_path)
     assert evaluate(data=folder, predictions=tmp_path / "out") == pytest.approx(evaluate(tiny, folder))
 
 
-def test_indoor_tiny_scores_as_documented_on_real_frames(real_data, tiny):
+def test_indoor_tiny_keeps_its_accuracy_on_a_sample_of_real_frames(real_data, tiny):
     frames = open_dataset(real_data / "nyu-labeled").split("test")[::12]
     protocol = PROTOCOLS["nyu-eigen-filled"]
     scores = score(from_model(tiny, protocol), [Example(f.name, *f.load(), f.camera) for f in frames], protocol)
-    assert scores["d1"] == pytest.approx(0.73, abs=0.05)
+    assert scores["d1"] > 0.8 and scores["rmse"] < 0.55

@@ -10,7 +10,7 @@ from depth_jax.summary import summarize
 from depth_jax.weights import flatten
 
 DENSE = {"model.upsampler.branch": "dense3"}
-# Decoder parameters, and operations at 224x224 and at 192x640, worked out by hand from the layers.
+# Decoder parameters, and operations at 224x224 and at 192x640, derived from the layer tables.
 COUNTS = [
     ("cgn_nyu:fastdepth1", {}, 753_954, 173_709_312, 425_410_560),
     ("cgn_nyu:fastdepth2", {}, 273_778, 132_712_384, 325_009_920),
