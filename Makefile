@@ -22,6 +22,6 @@ lint: .venv/installed-tests
 
 # The tests use only timm's architectures, so they do without the torchvision that it asks for.
 .venv/installed-tests: .venv/installed constraints.txt
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[parity,test]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[heic,onnx,parity,test]'
 	$(BIN)/pip install --quiet --no-deps 'timm>=1.0.20'
 	touch $@

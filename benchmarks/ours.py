@@ -9,7 +9,8 @@ from benchmarks.cases import Contender, Job
 from depth_jax import Predictor, build_model, load_config
 from depth_jax.camera import Framing
 from depth_jax.model_file import TrainedModel
-from depth_jax.training.feed import jit_step, shardings
+from depth_jax.training.feed import jit_step
+from depth_jax.training.hosts import shardings
 from depth_jax.training.task import Task
 from depth_jax.weights import unflatten
 

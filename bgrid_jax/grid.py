@@ -4,6 +4,7 @@ Pixel (y, x) with guide value g in [0, 1] lies at (y / s, x / s, 255 g / r) in a
 step r, the latter in 8-bit levels. In the same mode, each of the two functions is the other's transpose.
 """
 
+import functools
 import itertools
 import math
 from typing import Literal
@@ -12,6 +13,8 @@ import chex
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
+
+from bgrid_jax.layers import widen
 
 Mode = Literal["nearest", "trilinear"]
 
@@ -27,8 +30,8 @@ def splat(
     chex.assert_shape(values, (*guide.shape, None))
     shape = grid_shape(guide.shape, spatial_step, range_step)
     cells, weights = _neighbours(guide, spatial_step, range_step, mode)
-    shares = (weights[..., None] * values).reshape(cells.size, -1)
-    return jax.ops.segment_sum(shares, cells.ravel(), math.prod(shape)).reshape(*shape, -1)
+    shares = jnp.concatenate([weight[..., None] * values for weight in weights]).reshape(-1, values.shape[-1])
+    return jax.ops.segment_sum(shares, jnp.concatenate(cells).ravel(), math.prod(shape)).reshape(*shape, -1)
 
 
 def slice_grid(
@@ -41,7 +44,9 @@ def slice_grid(
     """Reads the grid at each pixel's position."""
     chex.assert_shape(grid, (*grid_shape(guide.shape, spatial_step, range_step), None))
     cells, weights = _neighbours(guide, spatial_step, range_step, mode)
-    return jnp.sum(weights[..., None] * jnp.reshape(grid, (-1, grid.shape[-1]))[cells], axis=0)
+    rows = jnp.asarray(grid).reshape(-1, grid.shape[-1])
+    terms = (rows.at[cell].get(mode="clip") * weight[..., None] for cell, weight in zip(cells, weights, strict=True))
+    return functools.reduce(jnp.add, terms)
 
 
 def grid_shape(size: tuple[int, ...], spatial_step: int, range_step: int) -> tuple[int, int, int]:
@@ -51,19 +56,21 @@ def grid_shape(size: tuple[int, ...], spatial_step: int, range_step: int) -> tup
 
 def _neighbours(
     guide: Float[Array, "h w"], spatial_step: int, range_step: int, mode: Mode
-) -> tuple[Int[Array, "n h w"], Float[Array, "n h w"]]:
+) -> tuple[list[Int[Array, "h w"]], list[Float[Array, "h w"]]]:
     """The flat indices of the cells that each pixel touches, and its weights on them."""
     if mode not in ("nearest", "trilinear"):
         raise ValueError(f"mode is {mode!r}; expected 'nearest' or 'trilinear'.")
     shape = grid_shape(guide.shape, spatial_step, range_step)
-    levels = 255 * jnp.asarray(guide, jnp.float32)
-    position = jnp.stack([*(jnp.indices(guide.shape) / spatial_step), levels / range_step], axis=-1)
-    position = jnp.clip(position, 0, jnp.array(shape) - 1)
-    if mode == "nearest":
-        # A tie goes up, even if dividing an 8-bit level by 255 left it a hair short.
-        corners, weights = jnp.floor(position + (0.5 + 1e-5))[None], jnp.ones((1, *guide.shape), jnp.float32)
-    else:
-        corners = jnp.floor(position) + (far := jnp.array(list(itertools.product((0, 1), repeat=3)))[:, None, None])
-        fraction = position - jnp.floor(position)
-        weights = jnp.where(far, fraction, 1 - fraction).prod(-1)
-    return jnp.ravel_multi_index(jnp.unstack(corners.astype(int), axis=-1), shape, mode="clip"), weights
+    position = *(jnp.indices(guide.shape) / spatial_step), 255 * widen(jnp.asarray(guide)) / range_step
+    choices = [_along(jnp.clip(t, 0, side - 1), side, mode) for t, side in zip(position, shape, strict=True)]
+    corners = [tuple(zip(*corner, strict=True)) for corner in itertools.product(*choices)]
+    cells = [(y * shape[1] + x) * shape[2] + z for (y, x, z), _ in corners]
+    return cells, [wy * wx * wz for _, (wy, wx, wz) in corners]
+
+
+def _along(t: Array, side: int, mode: Mode) -> list[tuple[Array, Array]]:
+    """The indices and weights along one axis."""
+    if mode == "nearest":  # A tie goes up, even if dividing an 8-bit level by 255 left it a hair short.
+        return [(jnp.floor(t + (0.5 + 1e-5)).astype(jnp.int32), jnp.ones_like(t))]
+    low = jnp.floor(t).astype(jnp.int32)
+    return [(low, 1 - (t - low)), (jnp.minimum(low + 1, side - 1), t - low)]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.nn import relu6
 from jaxtyping import Array, Float
 
 from cgn_jax import kernels
@@ -15,10 +16,6 @@ Map = Float[Array, "b h w c"]
 MOMENTUM = 0.9  # The weight of the old average, so PyTorch's 0.1.
 
 kernel_init = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
-
-
-def relu6(x: Array) -> Array:
-    return jax.nn.relu6(x)
 
 
 def identity(x: Array) -> Array:
@@ -68,7 +65,7 @@ class Normalized(Block):
     def remember(self, stats: Moments, x: Map) -> None:
         """Moves the running statistics towards those of `x`. Like PyTorch's, the variance is unbiased."""
         mean, var = self.running(x.shape[-1])
-        count = x.size // x.shape[-1]
+        count = x.size // x.shape[-1] * kernels.replicas()
         mean.value = MOMENTUM * mean.value + (1 - MOMENTUM) * stats.mean
         var.value = MOMENTUM * var.value + (1 - MOMENTUM) * stats.var * (count / max(count - 1, 1))
 

@@ -7,20 +7,24 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-# Orbax's dependencies would otherwise probe for a cloud metadata server, and the Hub's client report its use.
+# Orbax's dependencies would otherwise probe for a cloud metadata server, and other libraries report their use.
 os.environ.setdefault("NO_GCE_CHECK", "true")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # A bad video gets our one line instead.
+os.environ.setdefault("OPENCV_LOG_LEVEL", "ERROR")
 
 if TYPE_CHECKING:
-    from depth_jax.camera import Camera
+    from depth_jax.camera import Camera, unproject
     from depth_jax.config import load_config
     from depth_jax.errors import UserError
     from depth_jax.evaluation import evaluate
+    from depth_jax.inference.exporting import export
     from depth_jax.inference.predictor import Predictor
     from depth_jax.models import build_model
     from depth_jax.training.loop import train
 
-__all__ = ["Camera", "Predictor", "UserError", "build_model", "evaluate", "load_config", "train"]
+__all__ = ["Camera", "Predictor", "UserError", "build_model", "evaluate", "export", "load_config", "train", "unproject"]
 
 _MODULES = {
     "Camera": "camera",
@@ -28,8 +32,10 @@ _MODULES = {
     "UserError": "errors",
     "build_model": "models",
     "evaluate": "evaluation",
+    "export": "inference.exporting",
     "load_config": "config",
     "train": "training.loop",
+    "unproject": "camera",
 }
 
 

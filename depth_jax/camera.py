@@ -6,11 +6,14 @@ focal length of its input were f0, the one it was trained at, and metres are tha
 
 import dataclasses
 import math
+from typing import Any
 
 from depth_jax.errors import UserError
 
 Size = tuple[int, int]  # Height, width.
 
+NEAREST = 1e-3  # Metres. Predictions are floored here: a ReLU head can give 0, which everywhere else is a hole.
+STRIDE = 32  # What the sides of a network's input are multiples of.
 ASPECT_STEP = 4 / 3  # From a 4:3 frame, steps of -2, -1 and 1 reach 3:4, a square and 16:9.
 MOST_STEPS = 4
 TYPICAL_FOCAL = 0.8  # In long sides of the frame: a 64 degree view.
@@ -47,6 +50,14 @@ class Camera:
         return dataclasses.replace(self, cx=self.cx - left, cy=self.cy - top)
 
 
+def unproject(depth: Any, camera: Camera) -> Any:
+    """From (..., height, width) metres, in NumPy or JAX, to (..., height, width, 3): x right, y down, z ahead."""
+    xp = depth.__array_namespace__()
+    rows, columns = (xp.arange(side, dtype=depth.dtype) for side in depth.shape[-2:])
+    x, y = (columns - camera.cx) / camera.fx, (rows[:, None] - camera.cy) / camera.fy
+    return xp.stack([x * depth, y * depth, depth], axis=-1)
+
+
 @dataclasses.dataclass(frozen=True)
 class Framing:
     """How a model saw its training frames, and so how a photo is shown to it."""
@@ -71,12 +82,19 @@ class Framing:
 
     def shape(self, steps: int) -> Size:
         """An input of about the training area, `steps` aspect steps wider, with sides that 32 divides."""
+        if not steps:
+            return self.size
         stretch = ASPECT_STEP ** (steps / 2)
-        return 32 * max(round(self.size[0] / stretch / 32), 1), 32 * max(round(self.size[1] * stretch / 32), 1)
+        height, width = (max(round(side / STRIDE), 1) for side in (self.size[0] / stretch, self.size[1] * stretch))
+        return STRIDE * height, STRIDE * width
+
+    def gain(self, shape: Size) -> float:
+        steps = min(range(-MOST_STEPS, MOST_STEPS + 1), key=lambda steps: (self.shape(steps) != shape, abs(steps)))
+        return self.gains[steps + MOST_STEPS]
 
     def shape_for(self, size: Size, camera: Camera) -> Size:
         """The input in which a photo's pixels come nearest to the proportions they had in training."""
-        return self.shape(self._steps(size, camera))
+        return self.shape(self.steps_for(size, camera))
 
     def assumed_camera(self, size: Size) -> Camera:
         """The training camera's view along the long side."""
@@ -84,12 +102,12 @@ class Framing:
 
     def depth_scale(self, size: Size, camera: Camera) -> float:
         """From the network's output to metres: f / f0 once the photo is resized, times its shape's gain."""
-        steps = self._steps(size, camera)
+        shape = self.shape_for(size, camera)
         if not (self.calibrated or camera.assumed):
             camera = self.assumed_camera(size)
-        return camera.resized(size, self.shape(steps)).focal / self.focal * self.gains[steps + MOST_STEPS]
+        return camera.resized(size, shape).focal / self.focal * self.gain(shape)
 
-    def _steps(self, size: Size, camera: Camera) -> int:
+    def steps_for(self, size: Size, camera: Camera) -> int:
         at_size = camera.resized(size, self.size)
         steps = round(math.log((self.fx / self.fy) / (at_size.fx / at_size.fy), ASPECT_STEP))
         return min(max(steps, -MOST_STEPS), MOST_STEPS)

@@ -1,5 +1,6 @@
 """Finding, overriding and checking configs."""
 
+import copy
 import inspect
 import os
 import runpy
@@ -9,6 +10,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from depth_jax.camera import STRIDE
 from depth_jax.errors import UserError, choose
 
 PACKAGED = Path(__file__).parent / "configs"
@@ -43,6 +45,13 @@ def load_config(name: str | os.PathLike[str], overrides: Mapping[str, Any] | Non
     config = get_config(variant) if variant else get_config()
     for key, value in (overrides or {}).items():
         _override(config, key, value)
+    return config
+
+
+def changed(config: ConfigDict, changes: Mapping[str, Any]) -> ConfigDict:
+    """A copy with these dotted keys set."""
+    config = copy.deepcopy(config)
+    config.update_from_flattened_dict(changes)
     return config
 
 
@@ -87,12 +96,14 @@ _RULES: list[tuple[tuple[str, ...], str, Callable[[Any], bool]]] = [
     (
         ("train.steps", "train.batch_size", "train.accumulate", "train.checkpoint_every", "train.log_every",
          "train.validate_every", "optimizer.learning_rate", "optimizer.stages", "model.width", "model.tail.features",
-         "model.upsampler.features", "model.upsampler.hidden"),
+         "model.upsampler.features", "model.upsampler.hidden", "model.grid.spatial_step", "model.grid.range_step",
+         "model.max_depth", "stages.guides_steps", "stages.geometry_rate"),
         "a number above 0", lambda x: 0 < x < float("inf"),
     ),
     (
         ("seed", "train.cached_views", "model.adapter_rank", "model.tail.hidden", "optimizer.warmup_steps",
-         "optimizer.weight_decay", "optimizer.encoder_rate", "optimizer.clip_norm", "distill.hints"),
+         "optimizer.weight_decay", "optimizer.encoder_rate", "optimizer.clip_norm", "distill.hints",
+         "data.max_frames", "stages.geometry_steps", "train.profile_steps"),
         "0 or more", lambda x: x >= 0,
     ),
     (
@@ -100,18 +111,30 @@ _RULES: list[tuple[tuple[str, ...], str, Callable[[Any], bool]]] = [
         "a number from 0 to 1", lambda x: 0 <= x <= 1,
     ),
     (("data.validation", "model.drop_path"), "at least 0 and below 1", lambda x: 0 <= x < 1),
-    (("data.size",), "a height and a width that are multiples of 32, such as 224x288",
-     lambda x: _pair(x, lambda side: isinstance(side, int) and side > 0 and side % 32 == 0)),
+    (("data.size", "model.guides.size"), "a height and a width of 32 or more, such as 224x288",
+     lambda x: _pair(x, lambda side: isinstance(side, int) and side >= STRIDE)),
+    (("model.grid.widths",), "one or more widths", lambda x: bool(x) and min(x) > 0),
+    (("model.inputs",), "some of geometry, rgb, segmentation and edges",
+     lambda x: bool(x) and set(x) <= {"geometry", "rgb", "segmentation", "edges"}),
     (("data.view",), "two shares above 0, up to 1", lambda x: _pair(x, lambda share: 0 < share <= 1)),
     (("data.aspects",), "one or more steps from -4 to 4", lambda x: bool(x) and set(x) <= set(range(-4, 5))),
     (("augment.zoom",), "the least and the most, above 0", lambda x: len(x) == 2 and 0 < x[0] <= x[1]),
     (("model.skips",), "strides from 2 and 4", lambda x: set(x) <= {2, 4}),
     (("model.unet_hidden",), "three widths", lambda x: len(x) == 3),
     (("model.tail.size",), "an odd number", lambda x: x > 0 and x % 2 == 1),
-    (("model.upsampler.stretch",), "nearest or linear", lambda x: x in ("nearest", "linear")),
-    (("model.upsampler.branch",), "separable or dense3", lambda x: x in ("separable", "dense3")),
-    (("loss.name",), "l1_ssim or log_gradient", lambda x: x in ("l1_ssim", "log_gradient")),
 ]  # fmt: skip
+_CHOICES = {
+    "model.name": ("cgn", "bgunet", "bgesunet", "guidenet", "init"),
+    "model.upsampler.stretch": ("nearest", "linear"),
+    "model.upsampler.branch": ("separable", "dense3"),
+    "model.grid.features": ("mean", "homogeneous"),
+    "model.grid.color": ("rgb", "gray"),
+    "model.grid.slice": ("trilinear", "nearest"),
+    "model.guides.source": ("guidenet", "files"),
+    "loss.name": ("l1_ssim", "log_gradient", "mse"),
+    "optimizer.name": ("sgd", "adamw"),
+    "optimizer.schedule": ("staircase", "cosine"),
+}
 
 
 def check_config(config: ConfigDict) -> None:
@@ -120,5 +143,9 @@ def check_config(config: ConfigDict) -> None:
         for key in keys:
             if not test(leaves[key]):
                 raise UserError(f"{key} is {leaves[key]!r}; expected {expected}.")
+    for key, known in _CHOICES.items():
+        choose(key, leaves[key], dict.fromkeys(known))
+    if config.model.name in ("cgn", "bgesunet") and any(side % STRIDE for side in config.data.size):
+        raise UserError(f"data.size is {config.data.size}; expected multiples of {STRIDE}, such as 224x288.")
     if config.augment.blend and not config.distill.teacher:
         raise UserError("augment.blend makes images with no true depth; set distill.teacher, or augment.blend=0.")

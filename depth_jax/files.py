@@ -1,16 +1,24 @@
-"""Writing files that are never seen half-written."""
+"""Writing files that are never seen half-written, on a disk or in a bucket."""
 
 import contextlib
 import os
+import re
+import tempfile
 from collections.abc import Iterator
-from pathlib import Path
+
+from etils import epath
+
+PathLike = str | os.PathLike[str]
+
+DRAFT = re.compile(r"\.\d+\..+")  # The name of a file that `replacing` has not finished.
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: PathLike) -> Iterator[epath.Path]:
     """Yields a hidden sibling of `path` to write, which takes its place only if the block succeeds."""
+    path = epath.Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{os.getpid()}.{path.name}")
+    draft = path.parent / f".{os.getpid()}.{path.name}"
     try:
         yield draft
         draft.replace(path)
@@ -18,6 +26,21 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_bytes(path: PathLike, content: bytes) -> None:
     with replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8")
+        draft.write_bytes(content)
+
+
+def write_text(path: PathLike, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def is_local(path: PathLike) -> bool:
+    return "://" not in os.fspath(path)
+
+
+@contextlib.contextmanager
+def local_copy(path: PathLike) -> Iterator[str]:
+    """For libraries that cannot read a bucket."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield os.fspath(path if is_local(path) else epath.Path(path).copy(epath.Path(folder) / "copy"))

@@ -1,10 +1,14 @@
 """Photos in, as upright 8-bit RGB, and the resizing of photos and depth maps."""
 
 import contextlib
+import importlib.util
 import math
+import numbers
 import os
+import struct
+import warnings
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -18,8 +22,14 @@ Pixels = UInt8[np.ndarray, "h w 3"]
 Depth = Float[np.ndarray, "h w"]
 PhotoLike = str | os.PathLike[str] | Image.Image | np.ndarray
 
-SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+HEIC = (".heic", ".heif")
+SUFFIXES = (".bmp", *HEIC, ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 FILM_DIAGONAL = math.hypot(36, 24)  # Millimetres.
+MOST_PIXELS = 256_000_000
+
+# Pillow's own limit is below what phones now take.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
+warnings.filterwarnings("ignore", f".* exceeds limit of {MOST_PIXELS} pixels")  # `open_image` says it in one line.
 
 
 class Photo(NamedTuple):
@@ -28,15 +38,25 @@ class Photo(NamedTuple):
 
 
 @contextlib.contextmanager
-def open_image(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
-    """`Image.open`, naming the file if it, or decoding it inside the block, fails."""
+def open_image(path: str | os.PathLike[str], content: Any = None) -> Iterator[Image.Image]:
+    """`Image.open`, naming the file if it, or decoding it inside the block, fails. `content` is the open file."""
+    if os.fspath(path).lower().endswith(HEIC):
+        if not importlib.util.find_spec("pillow_heif"):
+            raise UserError(f"{path} is HEIC, which needs an extra. Run: pip install 'depth-jax[heic]'")
+        importlib.import_module("pillow_heif").register_heif_opener()
     try:
-        with Image.open(path) as image:
+        with Image.open(content or path) as image:
+            if image.width * image.height > MOST_PIXELS:
+                raise Image.DecompressionBombError
             yield image
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
     except FileNotFoundError:
         raise UserError(f"{path} does not exist.") from None
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-        raise UserError(f"{path} is not a readable image: {error}") from error
+    except Image.DecompressionBombError:
+        raise UserError(f"{path} has over {MOST_PIXELS // 10**6} megapixels, which is the limit. Shrink it.") from None
+    except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:
+        raise UserError(f"{path} is not a readable image: {str(error).strip()}") from error
 
 
 def read_photo(source: PhotoLike) -> Photo:
@@ -54,14 +74,29 @@ def upright_size(image: Image.Image) -> Size:
 
 
 def _from_pillow(image: Image.Image) -> Photo:
-    film_focal = image.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.FocalLengthIn35mmFilm)
-    focal = float(film_focal) * math.hypot(*image.size) / FILM_DIAGONAL if film_focal else None
-    image = ImageOps.exif_transpose(image)
+    focal = _exif_focal(image)
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # Otherwise it would only be copied.
+        image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # Pillow's conversion would clip 16-bit grey at 255.
-        return Photo(_from_array(np.asarray(image) / 65535), focal)
+        return Photo(_from_array((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)), focal)
     if image.mode not in ("F", "RGB"):
         image = image.convert("RGBA")
     return Photo(_from_array(np.asarray(image)), focal)
+
+
+def _exif_focal(image: Image.Image) -> float | None:
+    """From the 35 mm equivalent, or else from the lens and the sensor's resolution, as system cameras record them."""
+    exif, tag = image.getexif().get_ifd(ExifTags.IFD.Exif), ExifTags.Base
+
+    def number(key: int) -> float:
+        return float(value) if isinstance(value := exif.get(key), numbers.Real) and 0 < value < math.inf else 0.0
+
+    if film := number(tag.FocalLengthIn35mmFilm):
+        return film * math.hypot(*image.size) / FILM_DIAGONAL
+    millimetres = {2: 25.4, 3: 10.0, 4: 1.0}.get(int(number(tag.FocalPlaneResolutionUnit)), 25.4)
+    long_side = max(number(tag.ExifImageWidth), number(tag.ExifImageHeight)) or math.inf
+    focal = number(tag.FocalLength) * number(tag.FocalPlaneXResolution) / millimetres * max(image.size) / long_side
+    return focal if focal > 0.1 * max(image.size) else None
 
 
 def _from_array(array: np.ndarray) -> Pixels:
@@ -69,6 +104,8 @@ def _from_array(array: np.ndarray) -> Pixels:
         array = np.stack([array] * 3, axis=-1)
     if array.ndim != 3 or array.shape[-1] not in (3, 4) or not array.size:
         raise UserError(f"The image has shape {array.shape}; expected (height, width, 3), channels last.")
+    if array.shape[0] * array.shape[1] > MOST_PIXELS:
+        raise UserError(f"The image has over {MOST_PIXELS // 10**6} megapixels, which is the limit. Shrink it.")
     array = array[..., :3]
     if array.dtype == np.uint8:
         return array
@@ -89,6 +126,6 @@ def resize_prediction(depth: Depth, size: Size) -> Depth:
     return cv2.resize(depth, size[::-1], interpolation=cv2.INTER_LINEAR)
 
 
-def resize_truth(depth: Depth, size: Size) -> Depth:
+def resize_truth(depth: np.ndarray, size: Size) -> np.ndarray:
     """Nearest-neighbour resizing, since interpolation would blend holes and far surfaces into valid pixels."""
     return np.asarray(Image.fromarray(depth).resize(size[::-1], Image.Resampling.NEAREST))

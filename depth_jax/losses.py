@@ -4,16 +4,30 @@ A batch with no valid pixel has loss 0 and finite gradients.
 """
 
 import chex
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
+
+from cgn_jax.kernels import BATCH_AXIS, replicas
+from depth_jax.metrics import similarity
 
 Depths = Float[Array, "b h w"]
 Scalar = Float[Array, ""]
 
 
 def masked_mean(x: Array, valid: Bool[Array, "..."], axis: tuple[int, ...] | None = None) -> Array:
-    return jnp.sum(x, axis, where=valid) / jnp.maximum(jnp.sum(valid, axis), 1)
+    """Along `axis`, or with none, over the whole batch on every device."""
+    total, count = jnp.sum(x, axis, where=valid), jnp.sum(valid, axis)
+    if axis is None and replicas() > 1:
+        total, count = jax.lax.psum((total, count), BATCH_AXIS)
+    return total / jnp.maximum(count, 1)
+
+
+def mse(prediction: Depths, target: Depths, *, max_depth: float) -> Scalar:
+    """The bilateral-grid paper's loss (its equation 5), on depth as a share of `max_depth`."""
+    chex.assert_equal_shape([prediction, target])
+    return masked_mean(jnp.square((prediction - target) / max_depth), target > 0)
 
 
 def l1_ssim(prediction: Depths, target: Depths, *, max_depth: float, ssim_weight: float = 0.4) -> Scalar:
@@ -50,9 +64,7 @@ def ssim(x: Depths, y: Depths, *, valid: Bool[Array, "b h w"], data_range: float
 
     weight = jnp.maximum(blur(jnp.ones_like(x)), 1e-8)
     mean_x, mean_y, squares, product = (blur(z) / weight for z in (x, y, x * x + y * y, x * y))
-    c1, c2 = (0.01 * data_range) ** 2, (0.03 * data_range) ** 2
-    joint, apart = mean_x * mean_y, jnp.square(mean_x) + jnp.square(mean_y)
-    return (2 * joint + c1) * (2 * (product - joint) + c2) / ((apart + c1) * (squares - apart + c2))
+    return similarity(mean_x, mean_y, squares, product, data_range)
 
 
 def _gaussian_band(side: int) -> Float[np.ndarray, "side side"]:

@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
+from etils import epath
 from ml_collections import ConfigDict
 
 from depth_jax.camera import Framing
+from depth_jax.configs import base
 from depth_jax.errors import UserError
-from depth_jax.files import replacing
+from depth_jax.files import PathLike, write_bytes
 from depth_jax.models import Variables, variable_shapes
-from depth_jax.pretrained import PRETRAINED, Backbone, read_pretrained
+from depth_jax.pretrained import PRETRAINED, Backbone, encoder_name, fit_pretrained, read_pretrained
 from depth_jax.weights import check_tensors, flatten, is_backbone, read_tensors, unflatten
 
 FORMAT_VERSION = 1
@@ -30,43 +32,42 @@ class TrainedModel:
     max_depth: float  # Metres; the farthest it was trained on.
     about: dict[str, Any] = dataclasses.field(default_factory=dict)  # Training data, licences and scores.
 
-    def save(self, path: Path, *, shipped: bool = False) -> None:
+    def save(self, path: PathLike, *, shipped: bool = False) -> None:
         """Writes a self-contained file, or a small `shipped` one: half precision, and no backbone that the Hub has."""
         tensors = {name: np.ascontiguousarray(tensor) for name, tensor in flatten(self.variables).items()}
         card = {
             "format_version": FORMAT_VERSION,
-            "model": self.config.to_dict(),
+            "model": {key: value for key, value in self.config.to_dict().items() if key != "pretrained"},
             "framing": dataclasses.asdict(self.framing),
             "max_depth": self.max_depth,
             "about": self.about,
         }
         if shipped:
-            if self.config.adapter_rank:
-                card["backbone"] = dataclasses.asdict(PRETRAINED[self.config.encoder][0])
+            if self.config.adapter_rank or self.config.name == "guidenet":
+                card["backbone"] = dataclasses.asdict(PRETRAINED[encoder_name(self.config) or ""][0])
                 tensors = {name: tensor for name, tensor in tensors.items() if not is_backbone(name)}
             # Only matrix products lose precision: BatchNorm can magnify a tiny depthwise kernel a hundredfold.
             tensors = {name: x.astype(np.float16) if _is_matrix(x) else x for name, x in tensors.items()}
-        with replacing(path) as draft:
-            draft.write_bytes(safetensors.numpy.save(tensors, metadata={"depth_jax": json.dumps(card)}))
+        write_bytes(path, safetensors.numpy.save(tensors, metadata={"depth_jax": json.dumps(card)}))
 
     @classmethod
-    def load(cls, model: str | os.PathLike[str]) -> "TrainedModel":
-        """Opens a shipped model by name, a work directory, or a model file."""
+    def load(cls, model: PathLike) -> "TrainedModel":
+        """Opens a shipped model by name, a work directory, a model file, or "hf:OWNER/REPO"."""
         path = find_model(model)
         tensors, metadata = read_tensors(path)
         try:
             card = json.loads(metadata["depth_jax"])
             if card["format_version"] > FORMAT_VERSION:
                 raise UserError(f"{path} has format version {card['format_version']}; upgrade depth-jax to open it.")
-            config, max_depth, about = ConfigDict(card["model"]), card["max_depth"], card["about"]
-            fields: Any = {key: tuple(x) if isinstance(x, list) else x for key, x in card["framing"].items()}
-            framing = Framing(**fields)
+            config, max_depth, about = base.get_config().model, card["max_depth"], card["about"]
+            config.update(_tuples(card["model"]))  # A setting that is newer than the file keeps its default.
+            framing = Framing(**_tuples(card["framing"]))
             expected = flatten(variable_shapes(config))
         except (AttributeError, KeyError, TypeError, json.JSONDecodeError) as error:
             raise UserError(f"{path} is not a depth-jax model file: its metadata is missing or damaged.") from error
         if "backbone" in card:
             backbone = Backbone(**card["backbone"]).download("The model indoor-tiny needs no download.")
-            tensors |= read_pretrained(config.encoder, backbone)
+            tensors |= fit_pretrained(read_pretrained(encoder_name(config) or "", backbone), expected)
         check_tensors(tensors, expected, path)
         return cls(config, unflatten(tensors), framing, max_depth, about)
 
@@ -75,17 +76,27 @@ def shipped_models() -> dict[str, Path]:
     return {path.stem: path for path in sorted(SHIPPED.glob("*.safetensors"))}
 
 
-def find_model(model: str | os.PathLike[str]) -> Path:
-    if model in shipped_models():
-        return shipped_models()[str(model)]
-    path = Path(model).expanduser()
+def find_model(model: PathLike) -> epath.Path:
+    name = os.fspath(model)
+    if name in shipped_models():
+        return epath.Path(shipped_models()[name])
+    if name.startswith("hf:"):
+        repo, _, revision = name.removeprefix("hf:").partition("@")
+        return epath.Path(Backbone(repo, revision or None).download(f"Check that it holds a {FILE_NAME}."))
+    path = epath.Path(name).expanduser()
     if path.is_dir() and not (path / FILE_NAME).exists():
         raise UserError(f"{path} holds no {FILE_NAME}. If training was cut short, run the same command to finish it.")
     if not path.exists():
         raise UserError(
-            f"No model {str(model)!r}: give {', '.join(shipped_models())}, a work directory or a model file."
+            f"No model {name!r}: give {', '.join(shipped_models())}, a work directory, a model file or hf:OWNER/REPO."
         )
     return path / FILE_NAME if path.is_dir() else path
+
+
+def _tuples(settings: dict[str, Any]) -> dict[str, Any]:
+    return {
+        k: _tuples(x) if isinstance(x, dict) else tuple(x) if isinstance(x, list) else x for k, x in settings.items()
+    }
 
 
 def _is_matrix(tensor: np.ndarray) -> bool:

@@ -1,18 +1,20 @@
 """Depth maps as pictures for people: near is bright, far is dark, holes are grey."""
 
-from collections.abc import Iterable
-from pathlib import Path
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from depth_jax.files import replacing
+from depth_jax.files import PathLike, write_bytes
 from depth_jax.images import Depth, Pixels, resize_photo, resize_prediction, resize_truth
 
 Range = tuple[float, float]
 
-HOLE = 96
+_COLORS = cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_MAGMA).reshape(256, 1, 3)[..., ::-1].copy()
+_COLORS[0] = 96  # Holes.
 
 
 def depth_range(depth: Depth) -> Range:
@@ -26,9 +28,11 @@ def depth_range(depth: Depth) -> Range:
 def colorize(depth: Depth, limits: Range) -> Pixels:
     """Colours by log depth, so that equal ratios look equally different."""
     near, far = limits
-    share = np.log(np.clip(depth, near, far) / np.float32(near)) / np.float32(np.log(far / near))
-    pixels = cv2.applyColorMap((255 - 235 * share).astype(np.uint8), cv2.COLORMAP_MAGMA)[..., ::-1]
-    return np.where(depth[..., None] > 0, pixels, np.uint8(HOLE))
+    shade = np.clip(depth, near, far)  # In place from here on, since a photo may be very large.
+    np.log(np.divide(shade, near, out=shade), out=shade)
+    shade *= -235 / math.log(far / near)
+    shade += 255
+    return cv2.applyColorMap(np.where(depth > 0, shade.astype(np.uint8), np.uint8(0)), _COLORS)
 
 
 def with_scale_bar(pixels: Pixels, limits: Range) -> Pixels:
@@ -43,18 +47,48 @@ def with_scale_bar(pixels: Pixels, limits: Range) -> Pixels:
     return np.concatenate([pixels, np.asarray(bar)])
 
 
-def comparison(rows: Iterable[tuple[Pixels, Depth, Depth]], width: int = 320) -> Pixels:
+def comparison(rows: Iterable[tuple[Pixels, Any, Any]], captions: Iterable[str], width: int = 320) -> Pixels:
     """Photo, truth and prediction side by side, each row on its truth's colour scale."""
     strips = []
-    for photo, truth, prediction in rows:
+    for (photo, truth, prediction), text in zip(rows, captions, strict=True):
         size, limits = (max(round(width * photo.shape[0] / photo.shape[1]), 1), width), depth_range(truth)
         maps = resize_truth(truth, size), resize_prediction(prediction, size)
         panels = [with_scale_bar(colorize(depth, limits), limits) for depth in maps]
-        caption = np.zeros((len(panels[0]) - size[0], width, 3), np.uint8)
-        strips.append(np.hstack([np.vstack([resize_photo(photo, size), caption]), *panels]))
+        caption = Image.new("RGB", (width, len(panels[0]) - size[0]))
+        ImageDraw.Draw(caption).text((width - 4, 4), text, "white", ImageFont.load_default(11), "ra")
+        strips.append(np.hstack([np.vstack([resize_photo(photo, size), np.asarray(caption)]), *panels]))
     return np.vstack(strips)
 
 
-def save_picture(path: Path, pixels: Pixels) -> None:
-    with replacing(path) as draft:
-        Image.fromarray(pixels).save(draft, compress_level=1)
+def contact_sheet(pairs: Sequence[tuple[Pixels, Depth]], width: int = 240, across: int = 3) -> Pixels:
+    """Photos, each beside its depth, on one colour scale."""
+    height = max(round(width * pairs[0][0].shape[0] / pairs[0][0].shape[1]), 1)
+    depths = [resize_truth(depth, (height, width)) for _, depth in pairs]
+    limits = depth_range(np.vstack(depths))
+    tiles = [
+        np.hstack([resize_photo(photo, (height, width)), colorize(depth, limits)])
+        for (photo, _), depth in zip(pairs, depths, strict=True)
+    ]
+    across = min(across, len(tiles))
+    tiles += [np.zeros_like(tiles[0])] * (-len(tiles) % across)
+    return with_scale_bar(np.vstack([np.hstack(tiles[i : i + across]) for i in range(0, len(tiles), across)]), limits)
+
+
+def curve(steps: Sequence[int], losses: Sequence[float]) -> Pixels:
+    """The loss against the step, on a logarithmic scale."""
+    picture = Image.new("RGB", (640, 400), "white")
+    draw, font, logs = ImageDraw.Draw(picture), ImageFont.load_default(13), np.log(np.maximum(losses, 1e-9))
+    low, high = logs.min() - 0.05, logs.max() + 0.05
+    for share in np.linspace(0, 1, 5):
+        x, y = 70 + 540 * share, 360 - 340 * share
+        draw.line([(70, y), (610, y)], "lightgrey")
+        draw.text((62, y), f"{np.exp(low + share * (high - low)):.3g}", "black", font, "rm")
+        draw.text((x, 368), f"{share * steps[-1]:.0f}", "black", font, "mt")
+    draw.text((340, 396), "training loss, by step", "black", font, "mb")
+    points = np.stack([70 + 540 * np.divide(steps, steps[-1]), 360 - 340 * (logs - low) / (high - low)], axis=-1)
+    draw.line(points.ravel().tolist(), "navy", 2)
+    return np.asarray(picture)
+
+
+def save_picture(path: PathLike, pixels: Pixels) -> None:
+    write_bytes(path, cv2.imencode(".png", pixels[..., ::-1])[1].tobytes())

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from depth_jax.errors import UserError
 from depth_jax.weights import Tensors, read_tensors
@@ -78,7 +79,7 @@ class Backbone:
 
         try:
             path = Path(huggingface_hub.hf_hub_download(self.repo, "model.safetensors", revision=self.revision))
-        except (OSError, huggingface_hub.errors.HfHubHTTPError) as error:
+        except (OSError, ValueError, huggingface_hub.errors.HfHubHTTPError) as error:
             raise UserError(
                 f"Could not download {self.repo} from huggingface.co ({type(error).__name__}); "
                 f"it needs the network once. {way_out}"
@@ -97,6 +98,14 @@ PRETRAINED: dict[str, tuple[Backbone, Rules]] = {
             "55ea4fb3a96010b933710ebf44fc965b070d5cd054d3f35e44f2d1320b4a714e",
         ),
         _MOBILENET_V2,
+    ),
+    "resnet18": (
+        Backbone(
+            "timm/resnet18.a1_in1k",
+            "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+            "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
+        ),
+        _RESNET,
     ),
     "resnet50": (
         Backbone(
@@ -117,6 +126,22 @@ PRETRAINED: dict[str, tuple[Backbone, Rules]] = {
         _DINOV2,
     ),
 }
+
+
+def encoder_name(model: ConfigDict) -> str | None:
+    """The encoder that a network starts from, if it has one."""
+    return {"bgunet": None, "guidenet": model.guides.encoder}.get(model.name, model.encoder)
+
+
+def fit_pretrained(tensors: Tensors, expected: Tensors) -> Tensors:
+    """For an encoder that has no top layer, or whose stem reads other maps than RGB."""
+    if not any("/encoder/top/" in name for name in expected):
+        tensors = {name: x for name, x in tensors.items() if "/encoder/top/" not in name}
+    stem = "params/encoder/stem/kernel"
+    if stem in tensors and stem in expected:
+        channels = expected[stem].shape[2]
+        tensors[stem] = tensors[stem].take(range(channels), axis=2, mode="wrap") * np.float32(3 / channels)
+    return tensors
 
 
 def find_pretrained(encoder: str, pretrained: str) -> Path:

@@ -19,11 +19,11 @@ LIBRARY_PRODUCTS = {"xla_gpu_enable_triton_gemm": False}
 
 
 def is_cuda() -> bool:
-    return "cuda" in jax.devices()[0].client.platform_version.lower()
+    return "cuda" in jax.local_devices()[0].client.platform_version.lower()
 
 
 def is_ampere_or_later() -> bool:
-    return is_cuda() and float(jax.devices()[0].compute_capability) >= 8
+    return is_cuda() and float(jax.local_devices()[0].compute_capability) >= 8
 
 
 def best_dtype() -> jax.typing.DTypeLike:

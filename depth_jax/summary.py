@@ -6,12 +6,14 @@ from typing import Any
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 from ml_collections import ConfigDict
 
+from bgrid_jax.unet3d import Conv3D
 from cgn_jax.blocks import Conv, ConvNorm
 from depth_jax.config import check_config, load_config
-from depth_jax.models import build_model
+from depth_jax.models import build_model, initialize
+
+STAGES = ("geometry", "guide_net")  # The frozen networks inside a fusion network are counted apart.
 
 # The decoder's parameters and operations in millions, as Tables 2 to 5 print them. Proposed5's are at 224x224.
 PAPER = {
@@ -51,19 +53,22 @@ def summarize(config: ConfigDict) -> dict[str, Any]:
     def count(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
         nonlocal operations
         output, layer = method(*args, **kwargs), context.module
-        is_convolution = isinstance(layer, ConvNorm | Conv | nn.Conv) and context.method_name == "__call__"
-        if is_convolution and layer.path[0] != "encoder":
-            operations += _size(layer.variables["params"]) * math.prod(output.shape[:-1])
+        is_layer = isinstance(layer, ConvNorm | Conv | Conv3D | nn.Conv | nn.Dense | nn.BatchNorm)
+        if is_layer and context.method_name == "__call__" and layer.path[0] not in ("encoder", *STAGES):
+            positions = (args[0] if getattr(layer, "up", False) else output).shape[:-1]
+            operations += _size(layer.variables["params"]) * math.prod(positions)
         return output
 
-    model, image = build_model(config, path="plain"), jax.ShapeDtypeStruct((1, *config.data.size, 3), jnp.float32)
+    model = build_model(config, path="plain")
     with nn.intercept_methods(count):
-        params = jax.eval_shape(lambda x: model.init(jax.random.key(0), x, train=False), image)["params"]
+        params = jax.eval_shape(lambda: initialize(model, jax.random.key(0), config.data.size))["params"]
+    stages = {f"{part}_parameters": _size(params.pop(part)) for part in STAGES if part in params}
     return {
         "size": list(config.data.size),
         "parameters": _size(params),
-        "decoder_parameters": _size(params) - _size(params["encoder"]),
+        "decoder_parameters": _size(params) - _size(params.get("encoder")),
         "decoder_operations": operations,
+        **stages,
         **_paper_figures(config),
     }
 

@@ -1,7 +1,6 @@
 """Named tensors: reading them, and checking them against a model."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import safetensors
 from flax import traverse_util
 
 from depth_jax.errors import UserError
+from depth_jax.files import PathLike, local_copy
 
 Tensors = dict[str, Any]  # Keyed like "params/encoder/stem/kernel".
 
@@ -26,10 +26,10 @@ def is_backbone(name: str) -> bool:
     return name.split("/")[1] == "encoder" and not name.endswith(("adapter_in", "adapter_out"))
 
 
-def read_tensors(path: Path) -> tuple[Tensors, dict[str, str]]:
+def read_tensors(path: PathLike) -> tuple[Tensors, dict[str, str]]:
     """A safetensors file's tensors, in float32, and its metadata."""
     try:
-        with safetensors.safe_open(path, "numpy") as file:
+        with local_copy(path) as local, safetensors.safe_open(local, "numpy") as file:
             names = file.keys()
             return {name: np.asarray(file.get_tensor(name), np.float32) for name in names}, file.metadata() or {}
     except (OSError, safetensors.SafetensorError) as error:

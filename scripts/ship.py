@@ -15,8 +15,8 @@ from cgn_jax.heads import LogHead
 from depth_jax import Predictor, evaluate
 from depth_jax.camera import ASPECT_STEP, MOST_STEPS
 from depth_jax.data import open_dataset
+from depth_jax.data.frames import spread
 from depth_jax.model_file import TrainedModel
-from depth_jax.training.validation import spread
 from depth_jax.weights import flatten, unflatten
 
 LICENCES = {

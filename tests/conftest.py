@@ -1,7 +1,7 @@
 """The suite is seeded and offline.
 
 DEPTH_JAX_TEST_HUB=1 adds the tests that download public weights, and DEPTH_JAX_TEST_DATA=FOLDER those that read
-real frames from FOLDER/nyu-labeled, FOLDER/nyu-formats, FOLDER/other-cameras and FOLDER/images.
+real frames from FOLDER. DEPTH_JAX_TEST_ALL=1 and DEPTH_JAX_TEST_KILLS=20 run the long forms of two tests.
 """
 
 import json
@@ -16,18 +16,16 @@ from PIL import Image
 from depth_jax.cli import main
 from depth_jax.data import rooms
 
+HUB = os.environ.get("HF_HOME") or str(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "huggingface")
 if not os.environ.get("DEPTH_JAX_TEST_HUB"):
     os.environ["HF_HUB_OFFLINE"] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)
 def caches(tmp_path_factory):
-    """Keeps records and compiled code out of the user's folders."""
-    import jax
-
+    """Keeps records and compiled code out of the user's folders. Processes that tests start share them."""
     folder = tmp_path_factory.mktemp("caches")
-    os.environ["TFDS_DATA_DIR"] = str(folder / "records")
-    jax.config.update("jax_compilation_cache_dir", str(folder / "xla"))
+    os.environ |= {"TFDS_DATA_DIR": str(folder / "records"), "XDG_CACHE_HOME": str(folder), "HF_HOME": HUB}
 
 
 class Result(NamedTuple):

@@ -15,8 +15,8 @@ class Encoder(Block, kw_only=True):
     dtype: jax.typing.DTypeLike = jnp.float32
 
     # The colour statistics that the pretrained weights expect; these are ImageNet's.
-    mean = (0.485, 0.456, 0.406)
-    deviation = (0.229, 0.224, 0.225)
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    deviation: tuple[float, ...] = (0.229, 0.224, 0.225)
 
     def standardize(self, image: Map) -> Map:
         return ((image - jnp.array(self.mean)) / jnp.array(self.deviation)).astype(self.dtype)

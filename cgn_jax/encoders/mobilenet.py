@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 import flax.linen as nn
+from jax.nn import relu6
 
-from cgn_jax.blocks import ConvNorm, InvertedResidual, Map, Separable, relu6
+from cgn_jax.blocks import ConvNorm, InvertedResidual, Map, Separable
 from cgn_jax.encoders.base import Encoder, Pyramid
 
 
@@ -12,8 +13,8 @@ class MobileNetV1(Encoder):
     """Each stage is (features, blocks), and all but the first halve the size."""
 
     stages: Sequence[tuple[int, int]] = ((64, 1), (128, 2), (256, 2), (512, 6), (1024, 2))
-
-    mean = deviation = (0.5, 0.5, 0.5)
+    mean: tuple[float, ...] = (0.5,)
+    deviation: tuple[float, ...] = (0.5,)
 
     @nn.compact
     def __call__(self, image: Map, *, train: bool) -> Pyramid:
@@ -29,7 +30,7 @@ class MobileNetV1(Encoder):
 
 
 class MobileNetV2(Encoder):
-    """Each stage is (expansion, features, blocks, stride)."""
+    """Each stage is (expansion, features, blocks, stride). With no `top_features`, the last stage ends it."""
 
     stages: Sequence[tuple[int, int, int, int]] = (
         (1, 16, 1, 1),
@@ -47,7 +48,7 @@ class MobileNetV2(Encoder):
     def __call__(self, image: Map, *, train: bool) -> Pyramid:
         stem = ConvNorm(self.stem_features, 3, 2, relu6, kernels=self.kernels, name="stem")
         x = stem(self.standardize(image), train=train)
-        maps = {}
+        maps, scale = {}, 2
         for stage, (expansion, features, blocks, stride) in enumerate(self.stages):
             for index in range(blocks):
                 hidden = expansion * x.shape[-1] if expansion > 1 else None
@@ -55,6 +56,8 @@ class MobileNetV2(Encoder):
                     hidden, features, 3, 1 if index else stride, kernels=self.kernels, name=f"block{stage}_{index}"
                 )
                 x = x + block(x, train=train) if index else block(x, train=train)
-            maps[image.shape[1] // x.shape[1]] = x
-        maps[32] = ConvNorm(self.top_features, activation=relu6, kernels=self.kernels, name="top")(x, train=train)
+            scale *= stride
+            maps[scale] = x
+        if self.top_features:
+            maps[32] = ConvNorm(self.top_features, activation=relu6, kernels=self.kernels, name="top")(x, train=train)
         return maps

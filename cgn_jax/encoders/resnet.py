@@ -24,10 +24,25 @@ class Bottleneck(Block):
         return nn.relu(x + y)
 
 
+class Basic(Block):
+    width: int
+    stride: int
+
+    @nn.compact
+    def __call__(self, x: Map, *, train: bool) -> Map:
+        layer = functools.partial(ConvNorm, self.width, kernels=self.kernels)
+        y = layer(3, self.stride, name="conv1")(x, train=train)
+        y = layer(3, activation=identity, name="conv2")(y, train=train)
+        if x.shape != y.shape:
+            x = layer(1, self.stride, identity, name="shortcut")(x, train=train)
+        return nn.relu(x + y)
+
+
 class ResNet(Encoder):
-    """`blocks` counts each stage's bottlenecks. The default is ResNet-50."""
+    """`blocks` counts each stage's blocks. The default is ResNet-50."""
 
     blocks: Sequence[int] = (3, 4, 6, 3)
+    block: type[Basic | Bottleneck] = Bottleneck
 
     @nn.compact
     def __call__(self, image: Map, *, train: bool) -> Pyramid:
@@ -36,7 +51,7 @@ class ResNet(Encoder):
         for stage, blocks in enumerate(self.blocks):
             for index in range(blocks):
                 stride = 2 if stage and not index else 1
-                block = Bottleneck(64 << stage, stride, kernels=self.kernels, name=f"block{stage + 1}_{index}")
+                block = self.block(64 << stage, stride, kernels=self.kernels, name=f"block{stage + 1}_{index}")
                 x = block(x, train=train)
             maps[4 << stage] = x
         return maps

@@ -4,7 +4,7 @@ Every path computes the same function of the same parameters. "plain" is the tex
 oracle of the others; "auto" is the fastest known form for the platform being compiled for.
 """
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from cgn_jax.kernels import depthwise, plain
 Path = Literal["auto", "plain"]
 
 EPSILON = 1e-5
+BATCH_AXIS = "batch"  # Under a `pmap` or `shard_map` axis of this name, batch statistics span it.
 
 
 class Moments(NamedTuple):
@@ -45,11 +46,24 @@ def widen(x: Array) -> Array:
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
+def replicas() -> int:
+    """The size of `BATCH_AXIS`, or 1 where there is none."""
+    try:
+        return jax.lax.axis_size(BATCH_AXIS)
+    except NameError:
+        return 1
+
+
+def batch_mean(x: Any) -> Any:
+    """The mean over `BATCH_AXIS`, if there is one."""
+    return jax.lax.pmean(x, BATCH_AXIS) if replicas() > 1 else x
+
+
 def moments(x: Float[Array, "b h w c"]) -> Moments:
     """Batch statistics. Both sums come from one pass over `x`."""
     x = widen(x)
-    mean = x.mean((0, 1, 2))
-    return Moments(mean, jnp.maximum(jnp.square(x).mean((0, 1, 2)) - jnp.square(mean), 0.0))
+    mean, square = batch_mean((x.mean((0, 1, 2)), jnp.square(x).mean((0, 1, 2))))
+    return Moments(mean, jnp.maximum(square - jnp.square(mean), 0.0))
 
 
 def normalize(x: Float[Array, "b h w c"], stats: Moments, scale: Array, bias: Array) -> Float[Array, "b h w c"]:
@@ -77,9 +91,9 @@ def _pointwise(x: Array, w: Float[Array, "i o"]) -> Array:
 
 def _expand_and_normalize(x: Array, w: Float[Array, "i o"], scale: Array, bias: Array) -> tuple[Array, Moments]:
     """Takes the statistics of x @ w from the narrow x, so the wide result is written once and never reread."""
-    mean = widen(x).mean((0, 1, 2))
+    mean = batch_mean(widen(x).mean((0, 1, 2)))
     centred = (x - mean).astype(x.dtype)
-    covariance = _covariance(centred.reshape(-1, len(w)))
+    covariance = batch_mean(_covariance(centred.reshape(-1, len(w))))
     var = jnp.maximum(jnp.sum(w * jnp.matmul(covariance, w, precision="highest"), axis=0), 0.0)
     folded = w * scale * jax.lax.rsqrt(var + EPSILON)
     y = _pointwise(centred, folded.astype(x.dtype)) + bias.astype(x.dtype)

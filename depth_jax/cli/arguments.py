@@ -8,8 +8,10 @@ from typing import NoReturn
 from depth_jax.cli import commands
 from depth_jax.errors import UserError
 
-MODEL = "indoor-base, indoor-tiny, a work directory or a model file"
+MODEL = "indoor-base, indoor-tiny, a work directory, a model file or hf:OWNER/REPO"
 CONFIG = "a file or a packaged name, with an optional variant: labeled:cgn, configs/demo.py"
+DATA = "NYU, KITTI, a folder with rgb/ and depth/, or generated-rooms"
+GUIDES = "labels/ and edges/, for a model that takes its guides from files"
 OVERRIDE = "--config."
 
 
@@ -40,10 +42,15 @@ def _parser() -> Parser:
         return subparser
 
     predict = command("predict", commands.predict)
-    predict.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="photos, or folders of them")
+    predict.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="photos, videos, or folders of them")
     predict.add_argument("--model", default="indoor-base", help=f"{MODEL} (default: %(default)s)")
     predict.add_argument("--out", type=Path, required=True, metavar="DIR")
-    predict.add_argument("--save", default="color,npy", metavar="KINDS", help="default: %(default)s")
+    predict.add_argument(
+        "--save", default="color,npy", metavar="KINDS", help="of color, npy, png16 and ply (default: %(default)s)"
+    )
+    predict.add_argument("--refine", action="store_true", help="move depth edges onto the photo's")
+    predict.add_argument("--smooth", action="store_true", help="steady a video's depth over time")
+    predict.add_argument("--guides", type=Path, metavar="DIR", help=GUIDES)
     camera = predict.add_mutually_exclusive_group()
     camera.add_argument("--focal", type=float, metavar="PIXELS", help="default: EXIF's, or the training camera's view")
     camera.add_argument("--intrinsics", type=intrinsics, metavar="FX,FY,CX,CY", help="in pixels of the upright photo")
@@ -51,20 +58,49 @@ def _parser() -> Parser:
     train = command("train", commands.train)
     train.epilog = "Change any setting with --config.KEY=VALUE, such as --config.train.steps=500."
     train.add_argument("--config", required=True, help=CONFIG)
-    train.add_argument("--workdir", type=Path, required=True, metavar="DIR")
-    _add_data(train, required=False)
+    train.add_argument("--workdir", type=lambda text: text.rstrip("/") or text, required=True, metavar="DIR")
+    train.add_argument("--init", metavar="MODEL", help=f"start from {MODEL}")
+    train.add_argument("--data", metavar="PATH", help=DATA)
+    _add_data_options(train)
+    train.add_argument("--guides", metavar="DIR", help=GUIDES)
+    hosts = train.add_argument_group("several hosts")
+    hosts.add_argument("--distributed", action="store_true", help="detect them from Slurm or Cloud TPU")
+    hosts.add_argument("--coordinator", metavar="HOST:PORT", help="or give process 0's address,")
+    hosts.add_argument("--processes", type=int, metavar="N", help="their number,")
+    hosts.add_argument("--process-id", type=int, metavar="I", help="and this one's index")
 
     evaluate = command("eval", commands.evaluate)
     source = evaluate.add_mutually_exclusive_group(required=True)
     source.add_argument("--model", help=MODEL)
     source.add_argument("--predictions", type=Path, metavar="DIR", help="a folder of NAME.npy, in metres")
-    _add_data(evaluate, required=True)
+    evaluate.add_argument("--data", required=True, metavar="PATH", help=DATA)
+    _add_data_options(evaluate)
+    evaluate.add_argument("--guides", metavar="DIR", help=GUIDES)
     evaluate.add_argument("--split", default="test", help="default: %(default)s")
     evaluate.add_argument(
-        "--protocol", default="whole-frame", help="whole-frame (default), nyu-fastdepth or nyu-eigen-filled"
+        "--protocol", default="whole-frame", help="such as nyu-eigen or kitti-eigen (default: %(default)s)"
     )
+    evaluate.add_argument(
+        "--align", default="none", metavar="KIND", help="none (default), median, affine or affine-inverse"
+    )
+    evaluate.add_argument("--flip", action="store_true", help="average with the prediction for the mirrored photo")
     evaluate.add_argument("--allow-subset", action="store_true", help="accept a frame count other than the protocol's")
-    evaluate.add_argument("--json", type=Path, metavar="FILE", help="also write the scores here")
+    evaluate.add_argument("--json", type=Path, metavar="FILE", help="write the scores here, and each image's beside it")
+
+    prepare = command("prepare", commands.prepare)
+    prepare.add_argument("data", metavar="PATH", help=DATA)
+    _add_data_options(prepare)
+    prepare.add_argument("--config", help="whose resolution the training records take (default: the paper's)")
+    prepare.add_argument("--picture", default="contact_sheet.png", metavar="FILE", help="default: %(default)s")
+
+    export = command("export", commands.export)
+    export.add_argument("--model", default="indoor-base", help=f"{MODEL} (default: %(default)s)")
+    export.add_argument("--format", required=True, choices=("safetensors", "onnx", "stablehlo", "torch"))
+    export.add_argument("--out", type=Path, required=True, metavar="FILE")
+    export.add_argument(
+        "--size", type=size, default="480x640", metavar="HxW", help="of the photos (default: %(default)s)"
+    )
+    export.add_argument("--focal", type=float, metavar="PIXELS", help="default: the training camera's view")
 
     summary = command("summary", commands.summary)
     summary.add_argument("--config", help=CONFIG)
@@ -80,14 +116,19 @@ def _parser() -> Parser:
     return parser
 
 
-def _add_data(parser: argparse.ArgumentParser, *, required: bool) -> None:
+def _add_data_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--data", required=required, metavar="PATH", help="a folder with rgb/ and depth/, or generated-rooms"
+        "--split-file", metavar="FILE", help="a list of the exact frames, such as BTS's or monodepth2's"
     )
     parser.add_argument(
         "--data-dir", metavar="DIR", help="where records are kept (default: $TFDS_DATA_DIR, as in TFDS)"
     )
     parser.add_argument("--depth-scale", type=float, metavar="UNITS", help="per metre, such as 1000 for millimetres")
+
+
+def size(text: str) -> tuple[int, int]:
+    height, width = map(int, text.lower().split("x"))
+    return height, width
 
 
 def intrinsics(text: str) -> tuple[float, ...]:

@@ -7,7 +7,9 @@ from ml_collections import ConfigDict
 
 DEFAULTS = {
     "seed": 0,
+    "init": "",  # A model to start from: a shipped name, a work directory or a model file.
     "model": {
+        "name": "cgn",  # Or "bgunet", "bgesunet" or "guidenet"; "init" takes this whole section from `init`.
         "encoder": "mobilenet_v2",
         "pretrained": "hub",  # "hub", "none", or the path of the encoder's safetensors file.
         "adapter_rank": 0,  # Above 0, DINOv2 learns only through low-rank adapters.
@@ -19,10 +21,34 @@ DEFAULTS = {
         "unet_hidden": (0, 0, 0),  # The expansion in each U-Net stage; 0 is a separable convolution.
         "tail": {"features": 16, "hidden": 0, "size": 5},
         "head": "paper",  # Or "log".
+        # The rest is for the bilateral-grid networks.
+        "grid": {
+            "widths": (8, 16, 32, 64),
+            "spatial_step": 4,  # Pixels per cell.
+            "range_step": 8,  # 8-bit levels per cell.
+            "features": "mean",  # Or "homogeneous".
+            "color": "rgb",  # Or "gray".
+            "slice": "trilinear",  # Or "nearest".
+        },
+        "inputs": ("geometry", "segmentation", "edges"),  # Of the fusion network; "rgb" is the photo.
+        "guides": {"source": "guidenet", "encoder": "mobilenet_v2", "size": (240, 320)},  # Or source "files".
+        "max_depth": 10.0,  # Metres, where the sigmoid ends.
+    },
+    # The trained networks inside a bgesunet. Each is a model to take, or "" to train it first.
+    "stages": {
+        "guides": "guidenet",
+        "guides_steps": 1400,
+        "geometry": "",
+        "geometry_steps": 0,  # 0 takes train.steps.
+        "geometry_rate": 1e-3,
+        "joint": False,  # Whether the geometry network goes on learning, with its own loss, beside the fusion network.
     },
     "data": {
         "path": "",
-        "depth_scale": 0.0,  # Stored units per metre; 0 takes dataset.json's.
+        "depth_scale": 0.0,  # Stored units per metre; 0 takes the data's own.
+        "split_file": "",  # A list of the exact frames.
+        "guides": "",  # A folder of labels/ and edges/, if they are not in `path`.
+        "max_frames": 0,  # Above 0, trains on a seeded sample of this many.
         "size": (224, 224),  # The network's input: height, width.
         "view": (0.9125, 0.9125),  # The central share of the frame's height and width that fills the input.
         "aspects": (0,),  # Input shapes that take turns, each step 4/3 wider than `size`.
@@ -44,7 +70,7 @@ DEFAULTS = {
         "collage": 0.0,  # The probability of joining two frames along a cut.
         "blend": 0.0,  # The probability of blending two frames; needs a teacher.
     },
-    "loss": {"name": "l1_ssim", "ssim_weight": 0.4, "gradient_weight": 0.5},
+    "loss": {"name": "l1_ssim", "ssim_weight": 0.4, "gradient_weight": 0.5},  # Or "log_gradient" or "mse".
     "distill": {
         "teacher": "",  # A shipped name, a work directory or a model file.
         "weight": 0.5,  # The share of the loss taken against the teacher's depth rather than the truth.
@@ -70,6 +96,7 @@ DEFAULTS = {
         "log_every": 50,
         "validate_every": 1000,
         "checkpoint_every": 1000,
+        "profile_steps": 0,  # Above 0, traces this many steps for TensorBoard's profiler.
     },
 }
 

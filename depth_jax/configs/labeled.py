@@ -7,7 +7,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from depth_jax.configs import base, cgn_nyu
+from depth_jax.configs import base, bgrid_nyu, cgn_nyu
 from depth_jax.errors import choose
 
 # About half an hour on two cores.
@@ -27,9 +27,35 @@ _ANY_PHOTO = {
     "train.checkpoint_every": 2000,
 }
 
+# The bilateral-grid networks, shrunk to half an hour a stage on two cores.
+_GRID = {
+    **bgrid_nyu.RECIPE,
+    "augment.shift": 0.0,
+    "model.grid.range_step": 16,
+    "data.size": (128, 160),
+    "optimizer.weight_decay": 0.01,
+    "optimizer.warmup_steps": 40,
+    "optimizer.encoder_rate": 1.0,
+    "stages.geometry_steps": 800,
+    "train.steps": 800,
+    "train.batch_size": 8,
+    "train.validate_every": 200,
+    "train.checkpoint_every": 200,
+}
+
 VARIANTS: dict[str, dict[str, Any]] = {
     "cgn": _SHORT,
     "fastdepth": {**cgn_nyu.VARIANTS["fastdepth2"], **_SHORT},
+    "guides": {
+        **_GRID,
+        "model.name": "guidenet",
+        "data.size": (240, 320),
+        "optimizer.learning_rate": 3e-3,
+        "train.steps": 1400,
+        "train.validate_every": 700,
+    },
+    "geometry": {**_GRID, "model.name": "bgunet", "optimizer.learning_rate": 1e-3},
+    "bgrid": {**_GRID, "model.name": "bgesunet", "model.encoder": "resnet18", "optimizer.learning_rate": 3e-4},
     "indoor_base": {
         **_ANY_PHOTO,
         "model.encoder": "dinov2_small",

@@ -13,22 +13,21 @@ from depth_jax.camera import Framing, Size
 from depth_jax.data.batches import Batch
 
 Images = Float[Array, "b h w 3"]
-Depths = Float[Array, "b h w"]
 
 LUMA = (0.299, 0.587, 0.114)
 
 
 def reframe(
     key: Array, batch: Batch, *, framing: Framing, shape: Size, canvas: Size, view: float, config: ConfigDict
-) -> tuple[Images, Depths]:
-    """Views each record through a randomly zoomed, turned, shifted and mirrored camera.
+) -> Batch:
+    """Views each record's photo and maps through a randomly zoomed, turned, shifted and mirrored camera.
 
     The result covers an input of `shape`, sampled at the resolution `canvas`. Depth comes multiplied by f0 / f.
     Beyond the frame, the photo is reflected and the depth is a hole. `view` is the share of the frame's area
     that the unzoomed training size takes in.
     """
 
-    def one(key: Array, record: Batch) -> tuple[Array, Array]:
+    def one(key: Array, record: Batch) -> Batch:
         zoom_key, turn_key, shift_key, mirror_key, border_key, alias_key = jax.random.split(key, 6)
         frame = jnp.array(record["depth"].shape, jnp.float32)
         # In units of the focal length, a frame's area says how wide its camera sees, whatever its resolution.
@@ -49,31 +48,35 @@ def reframe(
         (rows, rows_inside), (columns, columns_inside) = (
             _reflect(x, margin[axis], frame[axis] - 1 - margin[axis]) for axis, x in enumerate((rows, columns))
         )
-        depth = record["depth"][jnp.rint(rows).astype(int), jnp.rint(columns).astype(int)]
-        depth = jnp.where(rows_inside & columns_inside, depth * (record["depth_unit"] / focal_ratio), 0)
+        nearest = jnp.rint(rows).astype(int), jnp.rint(columns).astype(int)
+        maps = {name: x[nearest] for name, x in record.items() if x.ndim == 2}
+        metres = record["depth_unit"] / focal_ratio / framing.gain(shape)
+        maps["depth"] = jnp.where(rows_inside & columns_inside, maps["depth"] * metres, 0)
         pixel = _reader(record["image"])
         if not config.aliasing:
-            return _bilinear(pixel, rows, columns), depth
+            return maps | {"image": _bilinear(pixel, rows, columns)}
         # Four samples 0.4 pixels from the centre blur as much as an antialiased resize does.
         reach = jnp.where(jax.random.bernoulli(alias_key, config.aliasing), 0, 0.4)
         down, right = reach * 2 * half * record["focal"] / jnp.array(canvas)
         samples = [pixel(jnp.rint(rows + i * down), jnp.rint(columns + j * right)) for i in (-1, 1) for j in (-1, 1)]
-        return sum(samples[1:], samples[0]) / 4, depth
+        return maps | {"image": sum(samples[1:], samples[0]) / 4}
 
     return jax.vmap(one)(jax.random.split(key, len(batch["image"])), batch)
 
 
-def mix(key: Array, images: Images, depths: Depths, config: ConfigDict) -> tuple[Images, Depths]:
+def mix(key: Array, views: Batch, config: ConfigDict) -> Batch:
     """Joins some images with their neighbour in the batch: along a straight cut, or by blending, which voids depth."""
     if not (config.collage or config.blend):
-        return images, depths
+        return views
+    images = views["image"]
     kind, offset, lean, weight = jax.random.uniform(key, (4, len(images), 1, 1))
     v, u = jnp.linspace(-1, 1, images.shape[1])[:, None], jnp.linspace(-1, 1, images.shape[2])
     cut = (kind < config.collage) & (u + 0.6 * (lean - 0.5) * v > 1.4 * (offset - 0.5))
     blended = kind > 1 - config.blend
     share = jnp.where(blended, 0.5 * weight, cut)[..., None]
-    depths = jnp.where(blended, 0, jnp.where(cut, jnp.roll(depths, 1, axis=0), depths))
-    return images + share * (jnp.roll(images, 1, axis=0) - images), depths
+    maps = {name: jnp.where(cut, jnp.roll(x, 1, axis=0), x) for name, x in views.items() if name != "image"}
+    maps["depth"] = jnp.where(blended, 0, maps["depth"])
+    return maps | {"image": images + share * (jnp.roll(images, 1, axis=0) - images)}
 
 
 def recolor(key: Array, images: Images, config: ConfigDict) -> Images:

@@ -24,13 +24,18 @@ class Table(NamedTuple):
 
 
 def from_records(records: Sequence[Mapping[str, Any]], sharding: NamedSharding) -> Table:
-    """A data set that is small enough is decoded once and lives on the device. A larger one is streamed."""
+    """A small data set is decoded once and lives on the device. Otherwise each host streams its share of a batch."""
 
     def stack(rows: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
         return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
 
-    if len(records) * sum(np.asarray(x).nbytes for x in records[0].values()) > RESIDENT_BYTES:
-        return Table(len(records), lambda index: jax.device_put(stack([records[i] for i in index.tolist()]), sharding))
+    def stream(index: np.ndarray) -> Batch:
+        share = np.split(index, jax.process_count())[jax.process_index()]
+        return jax.make_array_from_process_local_data(sharding, stack([records[i] for i in share.tolist()]))
+
+    size = len(records) * sum(np.asarray(x).nbytes for x in records[0].values())
+    if size > RESIDENT_BYTES or jax.process_count() > 1:
+        return Table(len(records), stream)
     with concurrent.futures.ThreadPoolExecutor(THREADS) as pool:
         columns = stack(list(pool.map(records.__getitem__, range(len(records)))))
     resident = jax.device_put(columns, NamedSharding(sharding.mesh, PartitionSpec()))

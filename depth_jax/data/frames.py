@@ -1,15 +1,33 @@
 """What every reader yields."""
 
 import dataclasses
+import functools
 import hashlib
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
 
 from depth_jax.camera import Camera, Size
 from depth_jax.errors import UserError, choose, some
 from depth_jax.images import Depth, Pixels
+from depth_jax.maps import Maps, find_maps, read_maps
+
+T = TypeVar("T")
 
 SPLITS = {"train": "train", "val": "validation", "validation": "validation", "test": "test"}
+CLOSEST, FARTHEST = 0.05, 500.0  # Metres. Frames that end outside this range are in another unit.
+
+
+class Source(NamedTuple):
+    """What a reader is asked for."""
+
+    path: Path
+    depth_scale: float | None = None  # Units per metre, in place of the layout's own.
+    split_file: Path | None = None
+    truth: str | None = None  # The kind of depth wanted, where the files hold more than one.
 
 
 class Example(NamedTuple):
@@ -17,9 +35,10 @@ class Example(NamedTuple):
     image: Pixels
     depth: Depth  # float32 metres, 0 in holes. It covers the photo's view, perhaps at another resolution.
     camera: Camera
+    maps: Maps | None = None
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Frame:
     """An example that has not been decoded."""
 
@@ -28,17 +47,32 @@ class Frame:
     depth_size: Size
     camera: Camera
     load: Callable[[], tuple[Pixels, Depth]]
-    stamp: str  # Changes whenever `load` would give something else.
+    stamp: str  # Changes whenever `load` or `load_maps` would give something else.
     split: str | None = None
     scene: str | None = None
+    load_maps: Callable[[], Maps] = dict
+
+    def with_maps(self, folder: Path, kinds: tuple[str, ...], read: Callable[..., Maps] = read_maps) -> "Frame":
+        paths = find_maps(folder, self.name, kinds)
+        stamps = self.stamp + stamp(*paths.values(), kinds=kinds)
+        return dataclasses.replace(self, stamp=stamps, load_maps=functools.partial(read, paths))
+
+    def decode(self, max_depth: float | None = None) -> Example:
+        pixels, depth = self.load()
+        if (pixels.shape[:2], depth.shape) != (self.size, self.depth_size):
+            raise UserError(f"{self.name} is {pixels.shape[:2]} with depth {depth.shape}; this layout has {self.size}.")
+        depth = np.where(depth <= max_depth, depth, np.float32(0)) if max_depth else depth
+        return Example(self.name, pixels, depth, self.camera, self.load_maps())
 
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
     name: str
+    layout: str
     frames: Sequence[Frame]
     max_depth: float | None = None  # Metres; anything farther is a hole.
-    filled: bool = False
+    truth: str = "raw"  # Or "filled"; for KITTI, "annotated", "lidar" or "lidar-forward".
+    left_out: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)  # Frames' names, by the reason.
 
     def __post_init__(self) -> None:
         trained = {frame.scene for frame in self.frames if frame.split == "train"}
@@ -70,6 +104,34 @@ class Dataset:
             return rest, validation, f"{len(held)} whole scenes"
         cut = len(frames) - _portion(len(frames), share)
         return frames[:cut], frames[cut:], "the last frames in order, for want of scene names"
+
+    def check_unit(self) -> None:
+        """Stops if a sample of the frames lies where no depth in metres would."""
+        readings = [depth[depth > 0] for frame in spread(self.frames, 12) if (depth := frame.load()[1]).any()]
+        if not readings:
+            raise UserError(f"The depth in {self.name} has no valid reading in a sample of its frames.")
+        middle, end = statistics.median(float(np.median(x)) for x in readings), max(float(x.max()) for x in readings)
+        if middle > (self.max_depth or FARTHEST) or end <= max(CLOSEST, (self.max_depth or 0) / 10):
+            limit = f", against a max_depth of {self.max_depth:g} m" if self.max_depth else ""
+            raise UserError(
+                f"The depth in {self.name} is typically {middle:.3g} m and reaches {end:.3g} m{limit}. "
+                "Check --depth-scale, which is units per metre."
+            )
+
+
+def stamp(*paths: Path, **settings: object) -> str:
+    """Changes when one of the files or settings does."""
+    try:
+        facts = [(str(path.absolute()), (stat := path.stat()).st_size, stat.st_mtime_ns) for path in paths]
+    except FileNotFoundError as error:
+        raise UserError(f"{error.filename} does not exist.") from None
+    return hashlib.sha256(repr([facts, settings]).encode()).hexdigest()[:16]
+
+
+def spread(items: Sequence[T], most: int) -> list[T]:
+    """At most `most` of `items`, evenly spaced."""
+    count = min(len(items), most)
+    return [items[index * len(items) // count] for index in range(count)]
 
 
 def _portion(count: int, share: float) -> int:

@@ -3,107 +3,154 @@
 Evaluation records lose nothing. Training records share one size and hold JPEG and 16-bit depth, to decode quickly.
 """
 
-import concurrent.futures
 import contextlib
-import hashlib
+import functools
 import io
-import os
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import filelock
 import grain
+import joblib
 import numpy as np
 import tensorflow_datasets as tfds
-from PIL import Image
 from tqdm.auto import tqdm
 
 from depth_jax.camera import Size
-from depth_jax.data.frames import Dataset, Example, Frame
-from depth_jax.images import resize_photo, resize_truth
+from depth_jax.data import encoding, open_dataset
+from depth_jax.data.encoding import Record
+from depth_jax.data.frames import Dataset, Example, Frame, stamp
+from depth_jax.errors import UserError
+from depth_jax.files import PathLike, is_local
 
-Record = dict[str, Any]
-DataDir = str | os.PathLike[str] | None
+DataDir = PathLike | None
 
-DEPTH_LEVELS = 65535
+SHARD_PIXELS = 128 * 480 * 640  # TFDS holds a whole shard in memory.
+FEW_PIXELS = 256 * 480 * 640  # Fewer are not worth starting processes for. HDF5 lets only one thread read.
 
 
-class DepthFrames(tfds.core.GeneratorBasedBuilder):
-    """The given frames, in order, as the one split "frames"."""
+class DepthFrames(tfds.core.ShardBasedBuilder):
+    """The given frames, in order, by split: for training at `size`, or with no size, for evaluation."""
 
     VERSION = tfds.core.Version("1.0.0")
 
-    def __init__(self, dataset: Dataset, frames: Sequence[Frame], size: Size | None, data_dir: DataDir) -> None:
-        self._frames, self._size, self._max_depth = frames, size, dataset.max_depth
-        source = repr([size, dataset.max_depth, [(frame.stamp, frame.camera) for frame in frames]])
-        self.name = f"depth_frames_{hashlib.sha256(source.encode()).hexdigest()[:20]}"
-        super().__init__(data_dir=data_dir, file_format="array_record")
+    def __init__(
+        self,
+        splits: Mapping[str, Sequence[Frame]],
+        max_depth: float | None,
+        size: Size | None = None,
+        aliased: bool = False,
+        **options: Any,
+    ) -> None:
+        self._splits, self._size = splits, size
+        self._encode = functools.partial(encoding.lossless, max_depth=max_depth)
+        if size:
+            self._encode = functools.partial(encoding.compact, max_depth=max_depth, size=size, aliased=aliased)
+        frames = {name: [(f.name, f.stamp, f.camera) for f in frames] for name, frames in splits.items()}
+        # The config names the folder, so a changed source is never read from an old one.
+        self._config = tfds.core.BuilderConfig(name="of_" + stamp(frames=frames, **self._encode.keywords))
+        super().__init__(**options | {"config": self._config, "file_format": "array_record"})
+
+    def get_builder_config(self, *_: Any, **__: Any) -> tfds.core.BuilderConfig:
+        return self._config
+
+    def download_and_prepare(self, **options: Any) -> None:
+        """TFDS renames a finished folder into place. The lock makes a second run wait for it."""
+        with contextlib.ExitStack() as stack:
+            if is_local(self.data_dir):
+                self.data_path.parent.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(filelock.FileLock(self.data_path.parent / "lock"))
+                for abandoned in self.data_path.parent.glob("*incomplete*"):
+                    abandoned.rmtree()
+            stack.enter_context(contextlib.redirect_stdout(io.StringIO()))  # It announces a download; there is none.
+            super().download_and_prepare(
+                **{"download_config": tfds.download.DownloadConfig(try_download_gcs=False)} | options
+            )
 
     def _info(self) -> tfds.core.DatasetInfo:
         tensor = tfds.features.Tensor
         if self._size:
+            maps = next(iter(self._splits.values()))[0].load_maps()
             features = {
                 "image": tfds.features.Image(shape=(*self._size, 3), encoding_format="jpeg"),
                 "depth": tensor(shape=self._size, dtype=np.uint16, encoding="bytes"),
                 "depth_unit": tensor(shape=(), dtype=np.float32),  # Metres.
                 "focal": tensor(shape=(2,), dtype=np.float32),  # fy, fx.
+                **{name: tensor(shape=self._size, dtype=np.uint8, encoding="bytes") for name in maps},
             }
         else:
             features = {
+                "name": tfds.features.Text(),
                 "image": tfds.features.Image(encoding_format="png"),
-                "depth": tensor(shape=(None, None), dtype=np.float32, encoding="zlib"),
+                "depth": tensor(shape=(None, None), dtype=np.float32, encoding="zlib"),  # Metres; 0 is a hole.
+                "intrinsics": tensor(shape=(4,), dtype=np.float32),  # fx, fy, cx, cy.
             }
         return tfds.core.DatasetInfo(
             builder=self, features=tfds.features.FeaturesDict(features), disable_shuffling=True
         )
 
-    def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Any]:
-        return {"frames": self._generate_examples()}
+    def _shard_iterators_per_split(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Any]:
+        areas = [frame.size[0] * frame.size[1] for frames in self._splits.values() for frame in frames]
+        bar = tqdm(desc="prepare", total=len(areas), leave=False, unit="frame", disable=None)
+        backend, length = "threading" if sum(areas) < FEW_PIXELS else "loky", max(SHARD_PIXELS // max(areas), 1)
 
-    def _generate_examples(self) -> Iterator[tuple[int, Record]]:
-        def records() -> Iterator[Record]:
-            with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
-                for start in range(0, len(self._frames), 64):  # A chunk at a time keeps memory flat.
-                    yield from pool.map(self._record, self._frames[start : start + 64])
+        def shard(frames: Sequence[Frame]) -> Iterator[tuple[int, Record]]:
+            workers = joblib.Parallel(-1, backend, return_as="generator")
+            for item in enumerate(workers(map(joblib.delayed(self._encode), frames))):
+                bar.update()
+                yield item
 
-        yield from enumerate(tqdm(records(), "prepare", len(self._frames), leave=False, unit="frame", disable=None))
-
-    def _record(self, frame: Frame) -> Record:
-        pixels, depth = frame.load()
-        depth = np.where(depth <= (self._max_depth or np.inf), depth, np.float32(0))
-        image = io.BytesIO()  # Given an array, TFDS would import TensorFlow to encode it.
-        if not self._size:
-            Image.fromarray(pixels).save(image, "png", compress_level=1)
-            return {"image": io.BytesIO(image.getvalue()), "depth": depth}
-        Image.fromarray(resize_photo(pixels, self._size)).save(image, "jpeg", quality=95, subsampling=0)
-        camera, unit = frame.camera.resized(frame.size, self._size), np.float32(max(depth.max(), 1e-3) / DEPTH_LEVELS)
         return {
-            "image": io.BytesIO(image.getvalue()),
-            "depth": np.rint(resize_truth(depth, self._size) / unit).astype(np.uint16),
-            "depth_unit": unit,
-            "focal": np.array([camera.fy, camera.fx], np.float32),
+            name: [functools.partial(shard, frames[start : start + length]) for start in range(0, len(frames), length)]
+            for name, frames in self._splits.items()
         }
 
 
-def records(dataset: Dataset, frames: Sequence[Frame], size: Size | None, data_dir: DataDir) -> Sequence[Record]:
+class _Published(DepthFrames, skip_registration=True):
+    """Every split of a public data set, without loss. `source` is its folder, in any known layout."""
+
+    DATASET = ""
+
+    def __init__(
+        self, source: PathLike = "", split_file: PathLike | None = None, truth: str | None = None, **options: Any
+    ) -> None:
+        if not source:
+            raise UserError(f"{self.name} downloads nothing. Pass source=, the folder that holds your copy.")
+        dataset = open_dataset(source, split_file=split_file, truth=truth)
+        if dataset.name != self.DATASET or truth not in (None, dataset.truth):
+            raise UserError(
+                f"{source} holds {dataset.name} with {dataset.truth} depth, which is not what was asked for."
+            )
+        splits = {name: dataset.split(name) for name in sorted({str(frame.split) for frame in dataset.frames})}
+        super().__init__(splits, dataset.max_depth, **options)
+
+
+class NyuDepth(_Published):
+    """`tfds.builder("nyu_depth", source=FOLDER)`."""
+
+    DATASET = "NYU Depth v2"
+
+
+class KittiDepth(_Published):
+    """`tfds.builder("kitti_depth", source=FOLDER)`."""
+
+    DATASET = "KITTI"
+
+
+def records(
+    dataset: Dataset, frames: Sequence[Frame], size: Size | None, data_dir: DataDir, *, aliased: bool = False
+) -> Sequence[Record]:
     """Training records of `size`, or with no size, evaluation records."""
-    builder = DepthFrames(dataset, frames, size, data_dir)
-    folder = Path(builder.data_dir)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    # TFDS renames a finished folder into place. The lock makes a second run wait for it.
-    with filelock.FileLock(folder.parent / "lock"):
-        if not folder.exists():
-            tfds.disable_progress_bar()
-            with contextlib.redirect_stdout(io.StringIO()):  # TFDS announces a download, though there is none.
-                builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
-    return tfds.builder_from_directory(folder).as_data_source(split="frames")
+    builder = DepthFrames({"frames": frames}, dataset.max_depth, size, aliased, data_dir=data_dir)
+    builder.download_and_prepare()
+    return tfds.builder_from_directory(builder.data_dir).as_data_source(split="frames")
 
 
 def examples(dataset: Dataset, frames: Sequence[Frame], data_dir: DataDir) -> Sequence[Example]:
     """The frames for evaluation, decoded as they are read."""
 
     def example(index: int, record: Record) -> Example:
-        return Example(frames[index].name, record["image"], record["depth"], frames[index].camera)
+        frame = frames[index]
+        return Example(frame.name, record["image"], record["depth"], frame.camera, frame.load_maps())
 
     return grain.MapDataset.source(records(dataset, frames, None, data_dir)).map_with_index(example)

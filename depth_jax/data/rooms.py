@@ -38,7 +38,7 @@ def generate(count: int) -> Dataset:
         )
         for seed in range(count)
     ]
-    return Dataset(NAME, frames, max_depth=10.0, filled=True)
+    return Dataset(NAME, "generated", frames, max_depth=10.0, truth="filled")
 
 
 def render(seed: int) -> tuple[Pixels, Depth]:

@@ -1,8 +1,9 @@
-"""The small text files that describe a folder of frames."""
+"""The small text files that describe frames."""
 
 import csv
 import json
 import math
+import re
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,20 @@ def read_table(path: Path, key: str) -> list[dict[str, str]]:
                 cells = ([cell.strip() for cell in row] for row in rows)
                 return [dict(zip(header, row, strict=False)) for row in cells if any(row)]
     raise UserError(f"{path} has no header line with a column {key!r}.")
+
+
+def read_list(path: Path, pattern: str, form: str) -> list[re.Match[str]]:
+    """The first match on each line of a split list, in lower case, with "/" in paths and one space between fields."""
+    rows = []
+    for number, text in enumerate(_read_text(path).splitlines(), start=1):
+        line = " ".join(re.sub(r"""[,;|"']""", " ", text.lower().replace("\\", "/")).split())
+        if match := re.search(pattern, line):
+            rows.append(match)
+        elif line and rows and not line.startswith("#"):  # What comes before the first row is a title.
+            raise UserError(f"Line {number} of {path} is {text!r}; expected {form}.")
+    if not rows:
+        raise UserError(f"{path} lists no frames; expected lines like {form}.")
+    return rows
 
 
 def read_settings(path: Path) -> dict[str, Any]:

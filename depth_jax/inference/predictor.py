@@ -1,27 +1,33 @@
 """A trained model, ready to run."""
 
+import concurrent.futures
 import functools
 import os
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, overload
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Float, Shaped, UInt8
 
-from cgn_jax import CGN, fold
+from cgn_jax import fold
 from cgn_jax.kernels import Path
 from depth_jax import runtime
-from depth_jax.camera import Camera, Size
+from depth_jax.camera import NEAREST, Camera, Size
 from depth_jax.errors import UserError
-from depth_jax.images import Depth, PhotoLike, read_photo, resize_photo, resize_prediction
+from depth_jax.files import PathLike
+from depth_jax.images import Depth, Photo, PhotoLike, read_photo, resize_photo, resize_prediction
+from depth_jax.inference import refining
+from depth_jax.maps import GUIDES, Maps, check_map, resize_maps
 from depth_jax.model_file import TrainedModel
-from depth_jax.models import Variables, build_model
+from depth_jax.models import DType, Model, Variables, build_model, dtype_of, guide_arguments, needs_guide_files
+from depth_jax.resampling import resample
 
 DEFAULT_MODEL = "indoor-base"
 SMALL_BYTES = 16 << 20
-NEAREST = 1e-3  # Metres. A ReLU head can give 0, which everywhere else means a hole.
+WORKERS = min((os.cpu_count() or 1) + 1, 8)  # Some decode and write while one runs the network.
 
 
 class Prediction(NamedTuple):
@@ -35,68 +41,118 @@ class Predictor:
     >>> depth = Predictor.load("indoor-tiny")("room.jpg").depth
     """
 
-    def __init__(self, trained: TrainedModel, *, path: Path = "auto", specialize: bool = True) -> None:
+    def __init__(
+        self, trained: TrainedModel, *, path: Path = "auto", dtype: DType | None = None, specialize: bool = True
+    ) -> None:
         """`specialize` lets a small model's weights be compiled in, which pays unless it is run only briefly."""
+        if trained.config.name == "guidenet":
+            raise UserError("This model makes guides, not depth. Give it to a bgesunet as --config.stages.guides.")
         self.framing = trained.framing
-        self.model = build_model(trained.config, path=path)
+        self.model = build_model(trained.config, path=path, dtype=dtype)
+        self.needs_guides = needs_guide_files(self.model)
         self.variables = jax.device_put(inference_variables(trained.variables, self.model))
         self._network: Callable[..., Array] = functools.partial(_compile(self.model), self.variables)
+        self._dispatch = threading.Lock()  # So that two threads do not compile one shape twice.
         if specialize and runtime.is_cuda() and sum(x.nbytes for x in jax.tree.leaves(self.variables)) < SMALL_BYTES:
             # A GPU runs such a network in less time than Python takes to pass it a hundred arrays.
             self._network = runtime.jit(functools.partial(_network, self.model, jax.device_get(self.variables)))
 
     @classmethod
-    def load(cls, model: str | os.PathLike[str] = DEFAULT_MODEL, *, path: Path = "auto") -> "Predictor":
-        """Opens a shipped model by name, a work directory, or a model file."""
+    def load(cls, model: PathLike = DEFAULT_MODEL, *, path: Path = "auto") -> "Predictor":
+        """Opens a shipped model by name, a work directory, a model file, or "hf:OWNER/REPO"."""
         return cls(TrainedModel.load(model), path=path)
 
-    def __call__(self, image: PhotoLike, focal: float | None = None, *, camera: Camera | None = None) -> Prediction:
-        """Takes a path, a PIL image or an RGB array.
+    @overload
+    def __call__(self, image: PhotoLike | Photo, focal: float | None = None, **options: Any) -> Prediction: ...
+    @overload
+    def __call__(self, image: list[Any], focal: float | None = None, **options: Any) -> list[Prediction]: ...
+    def __call__(self, image: Any, focal: float | None = None, **options: Any) -> Prediction | list[Prediction]:
+        """Takes what `predict` does. A list of images, or a (batch, height, width, 3) array, gives a list."""
+        if isinstance(image, Photo) or not (isinstance(image, list | tuple) or getattr(image, "ndim", 0) == 4):
+            return self.predict(image, focal, **options)
+        guides: Sequence[Maps | None] = options.pop("guides", None) or [None] * len(image)
+        if isinstance(guides, Mapping) or len(guides) != len(image):
+            raise UserError(f"Got {len(image)} images; pass a list of as many guides.")
+        with concurrent.futures.ThreadPoolExecutor(WORKERS) as pool:
+            return list(pool.map(lambda x, maps: self.predict(x, focal, guides=maps, **options), image, guides))
+
+    def predict(
+        self,
+        image: PhotoLike | Photo,
+        focal: float | None = None,
+        *,
+        camera: Camera | None = None,
+        guides: Maps | None = None,
+        refine: bool = False,
+    ) -> Prediction:
+        """Takes one path, PIL image or RGB array.
 
         `focal`, in pixels of the photo, or else `camera`, overrides EXIF. With none of the three, the training
-        camera's view is assumed, and the result's camera says so.
+        camera's view is assumed, and the result's camera says so. `refine` moves depth edges onto the photo's.
+        `guides` holds 8-bit "labels" and "edges", for a model that was trained on guides from files.
         """
         if focal is not None and camera is not None:
             raise UserError("Got both focal and camera; pass one.")
-        photo = read_photo(image)
+        photo = image if isinstance(image, Photo) else read_photo(image)
         size = photo.pixels.shape[:2]
-        camera = camera or self._camera(size, photo.focal if focal is None else focal)
+        camera = camera or self.camera(size, photo.focal if focal is None else focal)
         shape = self.framing.shape_for(size, camera)
-        depth = np.asarray(self.network(resize_photo(photo.pixels, shape)[None]))[0]
-        depth = np.maximum(depth * np.float32(self.framing.depth_scale(size, camera)), np.float32(NEAREST))
-        return Prediction(resize_prediction(depth, size), camera)
+        self.check_guides(bool(guides))
+        maps = {name: check_map(np.asarray(guides.get(name)), f"guides[{name!r}]") for name in GUIDES} if guides else {}
+        maps = {name: x[None] for name, x in resize_maps(maps, shape).items()}
+        pixels = resize_photo(photo.pixels, shape)[None]
+        with self._dispatch:
+            pending = self.network(pixels, maps)
+        depth = np.asarray(pending)[0] * np.float32(self.framing.depth_scale(size, camera))
+        depth = np.maximum(depth, np.float32(NEAREST))
+        return Prediction(refining.refine(depth, photo.pixels) if refine else resize_prediction(depth, size), camera)
 
-    def network(self, images: UInt8[Array | np.ndarray, "b h w 3"]) -> Float[Array, "b h w"]:
+    def network(
+        self, images: UInt8[Array | np.ndarray, "b h w 3"], guides: Maps | None = None
+    ) -> Float[Array, "b h w"]:
         """The compiled network alone: depth at the training focal length, for sides that 32 divides."""
-        return self._network(images)
+        return self._network(images, guides or {})
 
-    def apply(self, images: Float[Array, "b h w 3"], focal: float | None = None) -> Float[Array, "b h w"]:
-        """The call as a pure function of RGB in [0, 1], for your own `jit`, `vmap` or `grad`. `focal` is static."""
+    def apply(self, images: Shaped[Array, "b h w 3"], focal: float | None = None) -> Float[Array, "b h w"]:
+        """The call as a pure function, for your own `jit`, `vmap` or `grad`. `focal` is static.
+
+        uint8 gives the call's very result. Floats from 0 to 1 are resized without rounding, so they have gradients.
+        """
+        self.check_guides(False)
         batch, height, width, _ = images.shape
-        camera = self._camera((height, width), focal)
+        camera = self.camera((height, width), focal)
         shape = self.framing.shape_for((height, width), camera)
-        resized = jax.image.resize(images, (batch, *shape, 3), "bilinear")
+        if images.dtype == jnp.uint8:
+            resized = resample(jnp.asarray(images, jnp.int32), shape) / 255
+        else:
+            resized = jax.image.resize(images, (batch, *shape, 3), "bilinear")
         depth = jnp.asarray(self.model.apply(self.variables, resized, train=False))
         depth = jnp.maximum(depth * self.framing.depth_scale((height, width), camera), NEAREST)
         return jax.image.resize(depth, (batch, height, width), "bilinear", antialias=False)
 
-    def _camera(self, size: Size, focal: float | None) -> Camera:
+    def camera(self, size: Size, focal: float | None) -> Camera:
         return self.framing.assumed_camera(size) if focal is None else Camera.centred(focal, size)
 
+    def check_guides(self, given: bool) -> None:
+        if self.needs_guides and not given:
+            raise UserError("This model was trained on guides from files, and needs labels and edges. Pass --guides.")
+        if given and not self.needs_guides:
+            raise UserError("This model was not trained on guides from files. Leave out --guides.")
 
-def inference_variables(variables: Variables, model: CGN) -> Variables:
+
+def inference_variables(variables: Variables, model: Model) -> Variables:
     """Folded variables, with the kernels already in the dtype that they are used in."""
 
     def cast(path: tuple[Any, ...], x: np.ndarray) -> np.ndarray:
-        return x.astype(model.encoder.dtype) if path[-1].key == "kernel" and path[1].key != "head" else x
+        return x.astype(dtype_of(model)) if path[-1].key == "kernel" and all(p.key != "head" for p in path) else x
 
     return jax.tree.map_with_path(cast, fold(jax.device_get(variables)))
 
 
 @functools.cache  # Predictors of one architecture, such as a run's validations, share their compiled code.
-def _compile(model: CGN) -> Callable[..., Array]:
+def _compile(model: Model) -> Callable[..., Array]:
     return runtime.jit(functools.partial(_network, model))
 
 
-def _network(model: CGN, variables: Variables, images: Array) -> Any:
-    return model.apply(variables, images / 255, train=False)
+def _network(model: Model, variables: Variables, images: Array, guides: Maps) -> Any:
+    return model.apply(variables, images / 255, *guide_arguments(guides), train=False)

@@ -46,8 +46,12 @@ def all_cases() -> Cases:
     networks["linear-dense3"] = load_config(
         "demo", {"model.upsampler.stretch": "linear", "model.upsampler.branch": "dense3"}
     )
+    grid = {"model.grid.features": "homogeneous", "model.grid.color": "gray", "model.grid.slice": "nearest"}
+    networks["bgrid_nyu:geometry"] = load_config("bgrid_nyu:geometry")
+    networks["grid-options"] = load_config("bgrid_nyu:geometry", grid | {"model.grid.widths": (4, 8)})
+    networks["labeled:bgrid"] = load_config("labeled:bgrid", {"model.guides.size": (48, 80)})
     half = ("cgn_nyu:proposed2", "cgn_nyu:proposed3", "labeled:indoor_base")
     cases: Cases = dict(functions.CASES)
     cases |= {name: functools.partial(check_network, config, half=name in half) for name, config in networks.items()}
-    recipes = ("cgn_nyu:proposed2", "labeled:indoor_base", "demo")
+    recipes = ("cgn_nyu:proposed2", "labeled:indoor_base", "labeled:geometry")
     return cases | {f"{name}-steps": functools.partial(check_steps, load_config(name)) for name in recipes}

@@ -9,11 +9,14 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
+import bgrid_jax
 import cgn_jax
+from bgrid_jax import conv3d
 from cgn_jax import blocks, kernels
 from depth_jax import losses, metrics
 from depth_jax.parity.checks import GRADIENT_TOLERANCE, OUTPUT_TOLERANCE, Check, compare
 from depth_jax.parity.samples import sample_batch
+from depth_jax.reference import bgrid as reference_grid
 from depth_jax.reference import losses as reference_losses
 from depth_jax.reference import upsamplers as reference_upsamplers
 
@@ -45,7 +48,7 @@ def _normal(*shape: int, seed: int = 0) -> np.ndarray:
 
 
 def _channels_last(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-    return lambda *maps: function(*(x.permute(0, 3, 1, 2) for x in maps)).permute(0, 2, 3, 1)
+    return lambda *maps: function(*(x.movedim(-1, 1) for x in maps)).movedim(1, -1)
 
 
 def _csr(stretch: Any) -> list[Check]:
@@ -65,6 +68,22 @@ def _convolution(batch: int, size: int, stride: int, groups: int) -> list[Check]
 
     ours = functools.partial(kernels.convolve, stride=stride, path="auto")
     return check_function(ours, theirs, _normal(batch, 9, 14, 8, seed=1), _normal(size, size, 8 // groups, 8, seed=2))
+
+
+def _convolution_3d(ours: Callable[..., Any], theirs: Callable[..., Any], *kernel: int, **options: int) -> list[Check]:
+    def convolve(x: torch.Tensor, kernel: torch.Tensor) -> torch.Tensor:
+        return _channels_last(lambda x: theirs(x, kernel.permute(4, 3, 0, 1, 2), **options))(x)
+
+    return check_function(ours, convolve, _normal(2, 5, 6, 16, 8, seed=1), _normal(*kernel, 8, 8, seed=2))
+
+
+def _grid(ours: Callable[..., Any], theirs: Callable[..., Any], *shape: int) -> list[Check]:
+    guide = sample_batch(2, (18, 27))[0][..., 0]
+    return check_function(
+        lambda x: jax.vmap(ours)(x, guide),
+        _channels_last(lambda x: theirs(x, torch.tensor(guide), 4, 8)),
+        _normal(2, *shape, 2, seed=1),
+    )
 
 
 def _depths() -> tuple[np.ndarray, np.ndarray]:
@@ -97,6 +116,14 @@ CASES: dict[str, Callable[[], list[Check]]] = {
     "depthwise-3x3": functools.partial(_convolution, 2, 3, 2, 8),
     "depthwise-5x5": functools.partial(_convolution, 2, 5, 1, 8),
     "depthwise-one-image": functools.partial(_convolution, 1, 3, 1, 8),
+    "conv3d": functools.partial(_convolution_3d, conv3d.convolve, F.conv3d, 5, 5, 5, padding=2),
+    "conv3d-folded": functools.partial(_convolution_3d, conv3d.folded, F.conv3d, 5, 5, 5, padding=2),
+    "conv3d-up": functools.partial(
+        _convolution_3d, conv3d.convolve_up, F.conv_transpose3d, 4, 4, 4, stride=2, padding=1
+    ),
+    "splat": functools.partial(_grid, bgrid_jax.splat, reference_grid.splat, 18, 27),
+    "slice": functools.partial(_grid, bgrid_jax.slice_grid, reference_grid.slice_grid, 5, 7, 32),
+    "loss-mse": functools.partial(_loss, losses.mse, reference_losses.mse, max_depth=10.0),
     "loss-l1-ssim": functools.partial(_loss, losses.l1_ssim, reference_losses.l1_ssim, max_depth=10.0),
     "loss-log-gradient": functools.partial(_loss, losses.log_gradient, reference_losses.log_gradient),
     "metrics": _metrics,

@@ -16,7 +16,7 @@ from depth_jax.model_file import TrainedModel
 from depth_jax.models import build_model, variable_shapes
 from depth_jax.parity.checks import GRADIENT_TOLERANCE, OUTPUT_TOLERANCE, Check, compare, relative_error
 from depth_jax.parity.samples import random_tensors, sample_batch
-from depth_jax.parity.sides import as_torch, jax_pass, jit_training, reference, torch_pass
+from depth_jax.parity.sides import BATCH_NORMS, as_torch, jax_pass, jit_training, reference, torch_pass
 from depth_jax.reference import training
 from depth_jax.reference.weights import torch_names
 from depth_jax.training.task import Task
@@ -116,7 +116,7 @@ def _cast(tree: Any, dtype: Any) -> Any:
 
 def _deterministic(config: ConfigDict) -> ConfigDict:
     config = ConfigDict(config.to_dict())
-    config.model.drop_path, config.train.freeze = 0.0, ()
+    config.model.drop_path, config.train.freeze, config.stages.joint = 0.0, (), False
     return config
 
 
@@ -125,7 +125,7 @@ def _weights(config: ConfigDict) -> Tensors:
     tensors = random_tensors(flatten(variable_shapes(config)))
     module = reference(config.model, tensors).train()
     for layer in module.modules():
-        if isinstance(layer, torch.nn.BatchNorm2d):
+        if isinstance(layer, BATCH_NORMS):
             layer.momentum = 0.9
     with torch.no_grad():
         module(torch.tensor(sample_batch(4, SIZE, seed=BATCH)[0]).permute(0, 3, 1, 2))

@@ -9,11 +9,13 @@ import numpy as np
 import torch
 from ml_collections import ConfigDict
 
-from cgn_jax import CGN
 from depth_jax import runtime
 from depth_jax.inference.predictor import inference_variables
-from depth_jax.reference import cgn, weights
+from depth_jax.models import Model
+from depth_jax.reference import CGN, build, weights
 from depth_jax.weights import Tensors, flatten, unflatten
+
+BATCH_NORMS = torch.nn.BatchNorm2d, torch.nn.BatchNorm3d
 
 
 class Pass(NamedTuple):
@@ -22,24 +24,31 @@ class Pass(NamedTuple):
     statistics: Tensors
 
 
-def reference(model: ConfigDict, tensors: Tensors, dtype: Any = np.float32) -> cgn.CGN:
-    module = cgn.CGN(model.to_dict()).to(torch.float64 if dtype == np.float64 else torch.float32)
+def reference(model: ConfigDict, tensors: Tensors, dtype: Any = np.float32) -> torch.nn.Module:
+    module = build(model.to_dict()).to(torch.float64 if dtype == np.float64 else torch.float32)
     weights.load(module, tensors)
     return module
 
 
-def torch_pass(module: cgn.CGN, images: np.ndarray, slope: np.ndarray | None = None, *, half: bool = False) -> Pass:
+def torch_pass(
+    module: torch.nn.Module, images: np.ndarray, slope: np.ndarray | None = None, *, half: bool = False
+) -> Pass:
     """In training mode if there is a `slope`. With `half`, under PyTorch's own bfloat16 autocast."""
     stages = {}
 
     def record(name: str, layer: torch.nn.Module) -> Any:
         def hook(_: Any, __: Any, output: Any) -> None:
             if isinstance(output, torch.Tensor):
-                stages[name] = _numpy(output.movedim(1, -1) if output.ndim == 4 else output)
+                stages[name] = _numpy(output.movedim(1, -1) if output.ndim >= 4 else output)
 
         return layer.register_forward_hook(hook)
 
     hooks = [record(name or "depth", layer) for name, layer in module.named_modules() if _is_stage(name)]
+    if slope is not None and not isinstance(module, CGN):
+        norms = (
+            layer for name, layer in module.named_modules() if isinstance(layer, BATCH_NORMS) and "encoder" not in name
+        )
+        hooks += [layer.register_forward_hook(_keep_biased_variance) for layer in norms]
     with torch.set_grad_enabled(slope is not None), torch.autocast("cpu", torch.bfloat16, enabled=half):
         depth = module.train(slope is not None)(torch.tensor(images).permute(0, 3, 1, 2))
     for hook in hooks:
@@ -49,11 +58,14 @@ def torch_pass(module: cgn.CGN, images: np.ndarray, slope: np.ndarray | None = N
     module.zero_grad()
     depth.backward(torch.tensor(slope))
     # Gradients flow from the last layer, so that is where a fault shows first.
-    gradients = {name: _numpy(x.grad) for name, x in reversed(list(module.named_parameters()))}
+    gradients = {
+        name: _numpy(torch.zeros_like(x) if x.grad is None else x.grad)
+        for name, x in reversed(list(module.named_parameters()))
+    }
     return Pass(stages, gradients, {name: _numpy(x) for name, x in module.named_buffers() if "running" in name})
 
 
-def jax_pass(model: CGN, tensors: Tensors, images: np.ndarray, slope: np.ndarray | None = None) -> Pass:
+def jax_pass(model: Model, tensors: Tensors, images: np.ndarray, slope: np.ndarray | None = None) -> Pass:
     """In training mode if there is a `slope`; otherwise on folded variables, as `Predictor` runs."""
     train, variables = slope is not None, unflatten(tensors)
 
@@ -92,6 +104,13 @@ def jit_training(function: Callable[..., Any], **options: Any) -> Any:
 
 def as_torch(tensors: Tensors) -> Tensors:
     return {name: x.numpy() for name, x in weights.state_dict(tensors).items()}
+
+
+def _keep_biased_variance(layer: Any, inputs: Any, _: Any) -> None:
+    """Flax's own BatchNorm, which `bgrid_jax` uses, remembers the biased variance, and PyTorch the unbiased."""
+    if layer.training:
+        values = inputs[0].detach().transpose(0, 1).flatten(1)
+        layer.running_var.data -= layer.momentum * values.var(1) / values.shape[1]
 
 
 def _is_stage(name: str) -> bool:

@@ -1,5 +1,8 @@
 """Encoders, from RGB in [0, 1] to maps by stride. `widths` gives those maps' channels."""
 
+import math
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -18,6 +21,13 @@ class Encoder(nn.Module):
         super().__init__()
         for name, values in (("mean", mean), ("std", std)):
             self.register_buffer(name, torch.tensor(values, dtype=torch.float64).view(3, 1, 1), persistent=False)
+
+    def read_maps(self, channels: int) -> None:
+        """Makes the stem take any maps in [0, 1]."""
+        stem: Any = self.stem
+        old = stem.conv
+        stem.conv = nn.Conv2d(channels, old.out_channels, old.kernel_size, old.stride, old.padding, bias=False)
+        self.mean, self.std = torch.tensor(0.45, dtype=torch.float64), torch.tensor(0.225, dtype=torch.float64)
 
     def standardize(self, image: Tensor) -> Tensor:
         return ((image - self.mean.to(image.dtype)) / self.std.to(image.dtype)).to(next(self.parameters()).dtype)
@@ -57,14 +67,14 @@ class MobileNetV2(Encoder):
                     self.residual.add(f"block{stage}_{i}")
                 inputs, scale = c, scale * stride
                 self.widths[scale] = c
-        self.top = conv_norm(inputs, top, act=nn.ReLU6)
-        self.widths[32] = top
+        if top:
+            self.top, self.widths[32] = conv_norm(inputs, top, act=nn.ReLU6), top
 
     def forward(self, image: Tensor) -> Maps:
         x, maps = self.standardize(image), {}
         for name, layer in self.named_children():
             x = x + layer(x) if name in self.residual else layer(x)
-            maps[image.shape[2] // x.shape[2]] = x
+            maps[2 ** round(math.log2(image.shape[2] / x.shape[2]))] = x
         return maps
 
 
@@ -79,15 +89,25 @@ class Bottleneck(nn.Module):
         return F.relu(self.conv3(self.conv2(self.conv1(x))) + (self.shortcut(x) if self.shortcut else x))
 
 
+class Basic(nn.Module):
+    def __init__(self, inputs: int, width: int, stride: int) -> None:
+        super().__init__()
+        self.conv1, self.conv2 = conv_norm(inputs, width, 3, stride), conv_norm(width, width, 3, act=nn.Identity)
+        self.shortcut = conv_norm(inputs, width, 1, stride, act=nn.Identity) if inputs != width else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.relu(self.conv2(self.conv1(x)) + (self.shortcut(x) if self.shortcut else x))
+
+
 class ResNet(Encoder):
-    def __init__(self, counts: tuple[int, ...]) -> None:
+    def __init__(self, counts: tuple[int, ...], block: type[nn.Module] = Bottleneck, growth: int = 4) -> None:
         super().__init__()
         self.stem = conv_norm(3, 64, 7, 2)
-        self.widths, inputs = {2: 64, 4: 256, 8: 512, 16: 1024, 32: 2048}, 64
+        self.widths, inputs = {2: 64, **{stride: 16 * stride * growth for stride in (4, 8, 16, 32)}}, 64
         for stage, (width, count) in enumerate(zip((64, 128, 256, 512), counts, strict=True), start=1):
             for i in range(count):
-                self.add_module(f"block{stage}_{i}", Bottleneck(inputs, width, 2 if stage > 1 and i == 0 else 1))
-                inputs = 4 * width
+                self.add_module(f"block{stage}_{i}", block(inputs, width, 2 if stage > 1 and i == 0 else 1))
+                inputs = growth * width
 
     def forward(self, image: Tensor) -> Maps:
         stem, *blocks = self.children()
@@ -182,12 +202,13 @@ class DINOv2Small(Encoder):
         return {16: x.mT.unflatten(2, (h, w))}
 
 
-def make_encoder(name: str, rank: int) -> Encoder:
+def make_encoder(name: str, rank: int = 0, top: bool = True) -> Encoder:
     mini = ((1, 8, 1, 1), (4, 16, 1, 2), (4, 24, 1, 2), (4, 32, 1, 2), (4, 64, 1, 2))
     return {
         "mobilenet_v1": lambda: MobileNetV1(),
-        "mobilenet_v2": lambda: MobileNetV2(),
-        "mobilenet_mini": lambda: MobileNetV2(mini, 16, 128),
+        "mobilenet_v2": lambda: MobileNetV2(top=1280 * top),
+        "mobilenet_mini": lambda: MobileNetV2(mini, 16, 128 * top),
+        "resnet18": lambda: ResNet((2, 2, 2, 2), Basic, 1),
         "resnet50": lambda: ResNet((3, 4, 6, 3)),
         "resnet152": lambda: ResNet((3, 8, 36, 3)),
         "densenet161": lambda: DenseNet161(),

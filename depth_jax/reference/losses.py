@@ -21,6 +21,10 @@ def l1_ssim(prediction: Tensor, target: Tensor, max_depth: float, ssim_weight: f
     return F.l1_loss(prediction[valid], target[valid]) + ssim_weight * (1 - ssim.mean())
 
 
+def mse(prediction: Tensor, target: Tensor, max_depth: float) -> Tensor:
+    return F.mse_loss(prediction[target > 0] / max_depth, target[target > 0] / max_depth)
+
+
 def log_gradient(prediction: Tensor, target: Tensor, gradient_weight: float = 0.5) -> Tensor:
     valid = target > 0
     e = prediction.clamp(min=1e-3).log() - target.clamp(min=1e-9).log()
@@ -45,4 +49,7 @@ def depth_metrics(prediction: Tensor, truth: Tensor) -> dict[str, Tensor]:
         "log10": F.l1_loss(p.log10(), g.log10()),
         "silog": 100 * e.std(correction=0),
         "mae": F.l1_loss(p, g),
+        "bias": e.mean(),
+        "imae": F.l1_loss(1000 / p, 1000 / g),
+        "irmse": F.mse_loss(1000 / p, 1000 / g).sqrt(),
     }

@@ -15,7 +15,8 @@ def fit(model: nn.Module, images: Tensor, depths: Tensor, config: Mapping[str, A
     options, loss, groups = config["optimizer"], config["loss"], []
     for name, weight in model.named_parameters():
         in_encoder = name.startswith("encoder.")
-        if in_encoder and config["model"]["adapter_rank"] and "adapter" not in name:
+        is_stage = name.startswith(("geometry.", "guide_net."))
+        if is_stage or (in_encoder and config["model"]["adapter_rank"] and "adapter" not in name):
             weight.requires_grad_(False)
             continue
         rate = options["learning_rate"] * (options["encoder_rate"] if in_encoder else 1)
@@ -27,11 +28,16 @@ def fit(model: nn.Module, images: Tensor, depths: Tensor, config: Mapping[str, A
     )
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: _rate(step, config["train"]["steps"], options))
 
+    model.train()
+    if geometry := getattr(model, "geometry", None):
+        geometry.eval()
     for _ in range(steps):
         optimizer.zero_grad()
-        prediction = model.train()(images)
+        prediction = model(images)
         if loss["name"] == "l1_ssim":
             losses.l1_ssim(prediction, depths, 10.0, loss["ssim_weight"]).backward()
+        elif loss["name"] == "mse":
+            losses.mse(prediction, depths, config["model"]["max_depth"]).backward()
         else:
             losses.log_gradient(prediction, depths, loss["gradient_weight"]).backward()
         if options["clip_norm"]:

@@ -1,5 +1,6 @@
 """The compiled steps of a run, each with its batches."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -10,24 +11,22 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import psutil
 from jax import Array
-from jax.sharding import AxisType, NamedSharding, PartitionSpec
+from ml_collections import ConfigDict
 
 from depth_jax import runtime
 from depth_jax.camera import Size
 from depth_jax.data.batches import Batch, Table, batches, from_columns, from_records
+from depth_jax.errors import UserError
+from depth_jax.files import PathLike
 from depth_jax.training.cache import cached_views
+from depth_jax.training.hosts import shardings
 from depth_jax.training.run import Run
 from depth_jax.training.step import TrainState
 from depth_jax.training.task import Task
 
 Update = Callable[[TrainState], tuple[TrainState, Array]]
-
-
-def shardings() -> tuple[NamedSharding, NamedSharding]:
-    """Data parallelism over every device: one sharding that replicates, and one that splits a batch."""
-    mesh = jax.make_mesh((jax.device_count(),), ("data",), axis_types=(AxisType.Auto,))
-    return NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("data"))
 
 
 def jit_step(task: Task, shape: Size | None) -> Any:
@@ -42,35 +41,66 @@ def jit_step(task: Task, shape: Size | None) -> Any:
     return runtime.jit(step, training=True, in_shardings=(whole, split, whole), out_shardings=whole, donate_argnums=0)
 
 
-def updates(run: Run, state: TrainState, cache: Path) -> Iterator[Update]:
+def updates(run: Run, state: TrainState, cache: PathLike) -> Iterator[Update]:
     """The run's updates from `state.step` on. The input shapes take turns, each with its own stream of batches."""
     config, (whole, split) = run.task.config, shardings()
-    start, tutor = int(state.step), jax.device_put(run.tutor, whole)
+    start, tutor, size = int(state.step), jax.device_put(run.tutor, whole), config.train.batch_size
     shapes: list[Any] = [run.task.framing.shape(steps) for steps in config.data.aspects]
-    tables = [from_records(run.records, split)] * len(shapes)
+    table = functools.cache(lambda: from_records(run.records, split))
     if config.train.cached_views:
-        count = math.ceil(config.train.cached_views * len(run.records) / config.train.batch_size / len(shapes))
-        views = (_views(run, state, tutor, tables[turn], shape, turn) for turn, shape in enumerate(shapes))
-        tables = [from_columns(cached_views(cache / str(turn), made, count), split) for turn, made in enumerate(views)]
-
-    def stream(turn: int, first: int) -> Iterator[Batch]:
-        return batches(tables[turn], config.train.batch_size, seed=len(shapes) * config.seed + turn, start=first)
+        count = math.ceil(config.train.cached_views * len(run.records) / size / len(shapes))
+        views = (_views(run, state, tutor, table, shape, turn) for turn, shape in enumerate(shapes))
+        tables = [from_columns(cached_views(Path(cache, str(n)), made, count), split) for n, made in enumerate(views)]
+    else:
+        tables = [table()] * len(shapes)
 
     def compile_step(shape: Size) -> Any:
-        batch = tables[shapes.index(shape)].fetch(np.zeros(config.train.batch_size, int))
-        step = jit_step(run.task, None if config.train.cached_views else shape)
-        return step.lower(state, batch, tutor).compile()
+        rows = tables[shapes.index(shape)].fetch(np.zeros(jax.device_count(), int))
+        batch = {name: jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype, sharding=split) for name, x in rows.items()}
+        step = jit_step(run.task, None if config.train.cached_views else shape).lower(state, batch, tutor).compile()
+        _check_memory(step)
+        return step
 
-    compiled = {shape: compile_step(shape) for shape in set(shapes)}
-    streams = [stream(turn, len(range(turn, start, len(shapes)))) for turn in range(len(shapes))]
+    compiled = {shape: compile_step(shape) for shape in dict.fromkeys(shapes)}
+    streams = [
+        batches(tables[turn], size, seed=len(shapes) * config.seed + turn, start=len(range(turn, start, len(shapes))))
+        for turn in range(len(shapes))
+    ]
 
-    def update(turn: int, state: TrainState) -> tuple[TrainState, Array]:
-        return compiled[shapes[turn]](state, next(streams[turn]), tutor)
+    def update(turn: int) -> Update:
+        batch = next(streams[turn])
+        return lambda state: compiled[shapes[turn]](state, batch, tutor)
 
-    return (functools.partial(update, step % len(shapes)) for step in itertools.count(start))
+    return (update(step % len(shapes)) for step in itertools.count(start))
 
 
-def _views(run: Run, state: TrainState, tutor: Any, table: Table, shape: Size, turn: int) -> Iterator[Batch]:
+@contextlib.contextmanager
+def memory_explained(config: ConfigDict) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        if not (isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)):
+            raise
+        raise UserError(
+            f"A batch of {config.train.batch_size} does not fit in memory. Lower train.batch_size, "
+            f"or raise train.accumulate from {config.train.accumulate} to take it in parts."
+        ) from error
+
+
+def _check_memory(step: Any) -> None:
+    """An accelerator raises an error when it runs out, but Linux would kill the process without a word."""
+    if jax.default_backend() == "cpu":
+        sizes = step.memory_analysis()
+        if (
+            jax.local_device_count() * (sizes.temp_size_in_bytes + sizes.argument_size_in_bytes)
+            > psutil.virtual_memory().total
+        ):
+            raise MemoryError
+
+
+def _views(
+    run: Run, state: TrainState, tutor: Any, table: Callable[[], Table], shape: Size, turn: int
+) -> Iterator[Batch]:
     task, config = run.task, run.task.config
 
     @runtime.jit
@@ -79,5 +109,5 @@ def _views(run: Run, state: TrainState, tutor: Any, table: Table, shape: Size, t
         views = task.views(records, tutor, key, shape)
         return task.encoded(state.tensors, views) if "encoder" in config.train.freeze else views
 
-    for index, records in enumerate(batches(table, config.train.batch_size, seed=config.seed + turn)):
+    for index, records in enumerate(batches(table(), config.train.batch_size, seed=config.seed + turn)):
         yield make(state, records, tutor, index)

@@ -1,94 +1,217 @@
 """The training loop."""
 
+import contextlib
+import functools
+import importlib.metadata
 import logging
 import math
-import os
-import shutil
 import time
-from pathlib import Path
+from collections.abc import Iterator
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from etils import epath
 from ml_collections import ConfigDict
 from tqdm.auto import tqdm
 
 from depth_jax import runtime
 from depth_jax.data.records import DataDir
 from depth_jax.errors import UserError
-from depth_jax.evaluation import Scores, score
+from depth_jax.evaluation import Scores
+from depth_jax.files import PathLike
 from depth_jax.model_file import FILE_NAME
-from depth_jax.training.feed import shardings, updates
+from depth_jax.models import dtype_of
+from depth_jax.training import feed, hosts, starting
+from depth_jax.training.logbook import EVENTS, Logbook
 from depth_jax.training.run import Run, gather
 from depth_jax.training.step import TrainState
-from depth_jax.training.validation import mean_depth_map, validate
-from depth_jax.training.workdir import PICTURE, VIEWS, Workdir, open_workdir
+from depth_jax.training.workdir import STAGES, VIEWS, Checkpoints, claim
 
 logger = logging.getLogger(__name__)
 
+LIBRARIES = ("depth-jax", "jax", "flax", "optax", "orbax-checkpoint", "tensorflow-datasets", "grain", "numpy")
 
-def train(config: ConfigDict, workdir: str | os.PathLike[str], *, data_dir: DataDir = None) -> dict[str, Scores]:
+
+def train(config: ConfigDict, workdir: PathLike, *, data_dir: DataDir = None) -> dict[str, Scores]:
     """Trains to `config.train.steps`, from `workdir`'s latest checkpoint if it has one, and writes the model file.
 
-    Returns the held-out scores of the model and of the mean depth map; nothing if no frames are held out.
+    That model is the best on the held-out frames, or with none, the last. Returns its held-out scores as
+    "validation", with those of the "mean_depth_map" and, after `config.init`, of the model "before".
     """
-    run = gather(config, data_dir)
+    path = epath.Path(workdir).expanduser()
+    with hosts.together():
+        run = gather(config, data_dir)
+        weights = starting.given_weights(run)
     # This generator compiles much faster than the default, and initialisation draws from it hundreds of times.
-    key, (whole, _) = jax.random.key(config.seed, impl="rbg"), shardings()
+    key, (whole, _) = jax.random.key(config.seed, impl="rbg"), hosts.shardings()
     initial_state = runtime.jit(run.task.initial_state, out_shardings=whole)
-    shapes = initial_state.eval_shape(key, run.pretrained)
-    with open_workdir(Path(workdir), {"config": config.to_dict(), "data": run.data}) as folder:
-        logger.info(
-            "Training on %(frames)d frames of %(name)s, with %(held_out)d held out (%(held_out_by)s).", run.data
-        )
-        device, dtype = jax.devices()[0].device_kind, np.dtype(run.task.model.encoder.dtype)
-        logger.info("Computing in %s on %d x %s.", dtype, jax.device_count(), device)
-        state = folder.restore(shapes, whole) or initial_state(key, run.pretrained)
-        if state.step:
-            logger.info("Resuming from step %d.", state.step)
-        scores: dict[str, Scores] = {}
+    shapes = initial_state.eval_shape(key, weights)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(claim(path, {"config": run.task.config.to_dict(), "data": run.data}))
+        checkpoints = stack.enter_context(Checkpoints(path, shapes, whole))
+        if latest := max(checkpoints.steps, default=None):
+            state = checkpoints.restore(latest)
+        else:
+            weights |= starting.staged_weights(run, path / STAGES, functools.partial(train, data_dir=data_dir))
+            state = initial_state(key, weights)
+        book = stack.enter_context(Logbook(path, latest)) if hosts.is_leader() else None
+        session = Session(run, path, checkpoints, book)
+        session.begin(latest)
         if state.step < config.train.steps:
-            state, scores = _advance(run, state, folder)
-        if run.validation:
-            scores = scores or {"validation": validate(run.trained(state), run.validation, folder.path / PICTURE)}
-            mean_map = mean_depth_map(run.records)
-            scores["mean_depth_map"] = score(lambda _: mean_map, run.validation)
-        run.trained(state, **scores).save(folder.path / FILE_NAME)
-        shutil.rmtree(folder.path / VIEWS, ignore_errors=True)
-    return scores
+            with feed.memory_explained(config):
+                state = session.advance(state)
+        return session.finish(state)
 
 
-def _advance(run: Run, state: TrainState, folder: Workdir) -> tuple[TrainState, dict[str, Scores]]:
-    """Takes the remaining steps, and returns the last state with its scores."""
-    options, start = run.task.config.train, int(state.step)
-    stream = updates(run, state, folder.path / VIEWS)
-    losses: list[jax.Array] = []
-    scores: dict[str, Scores] = {}
-    shown: dict[str, float] = {}
-    clock = time.perf_counter()
-    bar = tqdm(range(start + 1, options.steps + 1), "train", options.steps, initial=start, unit="step", disable=None)
-    for step, update in zip(bar, stream, strict=False):
-        state, loss = update(state)
-        losses.append(loss)
-        # Waiting for the step before this one keeps the device busy, and the bar honest.
-        jax.block_until_ready(losses[-2:-1])
-        logs, validates, saves = (
-            step % every == 0 or step == options.steps
-            for every in (options.log_every, options.validate_every, options.checkpoint_every)
-        )
-        if not (logs or validates or saves):
-            continue
-        shown["loss"] = float(np.mean(jax.device_get(losses)))
-        if not math.isfinite(shown["loss"]):
-            raise UserError(f"The loss is {shown['loss']} by step {step}. Try a lower optimizer.learning_rate.")
-        rate = len(losses) * options.batch_size / (time.perf_counter() - clock)
-        if validates and run.validation:
-            scores = {"validation": validate(run.trained(state), run.validation, folder.path / PICTURE)}
-            shown["d1"] = scores["validation"]["d1"]
-        folder.log(step, loss=shown["loss"], images_per_second=round(rate, 1), **(scores if validates else {}))
-        bar.set_postfix(shown, refresh=False)
-        if bar.disable and validates:  # With no terminal to draw on, say something now and then.
-            logger.info("Step %d: %s.", step, ", ".join(f"{name} {value:.3f}" for name, value in shown.items()))
-        if saves:
-            folder.save(state)
-        losses, clock = [], time.perf_counter()
-    return state, scores
+class Session:
+    """One stretch of a run, from a checkpoint to the end or to an interruption. Only the leader has a `book`."""
+
+    def __init__(self, run: Run, path: epath.Path, checkpoints: Checkpoints, book: Logbook | None) -> None:
+        self.run, self.path, self.checkpoints, self.book = run, path, checkpoints, book
+        self.options = run.task.config.train
+
+    def begin(self, latest: int | None) -> None:
+        run, device = self.run, jax.devices()[0].device_kind
+        if self.book:
+            dtype = np.dtype(dtype_of(run.task.model)).name
+            logger.info("Training %s in %s on %d x %s.", run.task.config.model.name, dtype, jax.device_count(), device)
+            logger.info("%(frames)d frames of %(name)s, with %(held_out)d held out (%(held_out_by)s).", run.data)
+            versions = {name: importlib.metadata.version(name) for name in LIBRARIES}
+            devices = {"device": device, "devices": jax.device_count(), "hosts": jax.process_count(), "dtype": dtype}
+            self.book.note_environment({"from_step": latest or 0, "seed": run.task.config.seed} | devices | versions)
+            if latest:
+                logger.info("Resuming from step %d.", latest)
+        with hosts.together():
+            if self.book and run.init and run.validation and not latest:
+                scores, picture = run.validation(run.init)
+                self.book.log(0, picture, validation=scores)
+        self._choose_best()
+
+    def advance(self, state: TrainState) -> TrainState:
+        options, start = self.options, int(state.step)
+        stream, losses = feed.updates(self.run, state, self.path / VIEWS), list[jax.Array]()
+        steps, hidden = range(start + 1, options.steps + 1), None if self.book else True
+        clock, waited = time.perf_counter(), 0.0
+        with (
+            hosts.Interrupts() as interrupts,
+            tqdm(steps, "train", options.steps, initial=start, unit="step", disable=hidden) as bar,
+        ):
+            for step in self._profiled(bar, start):
+                asked = time.perf_counter()
+                update = next(stream)
+                waited += time.perf_counter() - asked
+                state, loss = update(state)
+                losses.append(loss)
+                # Waiting for the step before this one keeps the device busy, and the bar honest.
+                if len(losses) > 1:
+                    self._check_finite(losses[-2], step - 1)
+                stop = interrupts.pending(step)
+                logs, validates, saves = (
+                    step % every == 0 or step == options.steps
+                    for every in (options.log_every, options.validate_every, options.checkpoint_every)
+                )
+                if not (logs or validates or saves or stop):
+                    continue
+                self._check_finite(loss, step)
+                seconds = time.perf_counter() - clock
+                row = {
+                    "loss": float(np.mean(jax.device_get(losses))),
+                    "images_per_second": round(len(losses) * options.batch_size / seconds, 1),
+                    "data_wait": round(waited / seconds, 3),
+                    "seconds_left": round((options.steps - step) * seconds / len(losses)),
+                }
+                self._record(state, row, bar, validates=validates, saves=validates or saves or bool(stop))
+                if stop:
+                    self.checkpoints.wait()
+                    logger.info("Stopped and saved at step %d. The same command resumes.", step)
+                    interrupts.obey(stop)
+                losses, clock, waited = [], time.perf_counter(), 0.0
+        return state
+
+    def finish(self, state: TrainState) -> dict[str, Scores]:
+        run, best = self.run, self.checkpoints.best
+        if best and best != int(state.step):
+            state = self.checkpoints.restore(best)
+        self.checkpoints.wait()
+        scores: dict[str, Scores] = {}
+        with hosts.together():
+            if self.book:
+                if run.validation:
+                    validated = self._validated()
+                    scores = {"validation": validated[best or 0], **run.validation.baselines(run.records)}
+                    scores |= {"before": validated[0]} if run.init else {}
+                    logger.info(
+                        "Keeping %s, the best on the held-out frames.", f"step {best}" if best else "the starting model"
+                    )
+                (run.init if run.init and best == 0 else run.trained(state, **scores)).save(self.path / FILE_NAME)
+                (self.path / VIEWS).rmtree(missing_ok=True)
+        return scores
+
+    def _record(self, state: TrainState, row: dict[str, Any], bar: tqdm, *, validates: bool, saves: bool) -> None:
+        """The log is written first, so that a checkpoint never lacks its line."""
+        step, validation = int(state.step), self.run.validation
+        if not saves:
+            return self._log(step, row, None, bar) if self.book else None
+        self._check_finite(_largest(state.tensors), step, "A weight")
+        with hosts.together():
+            if self.book:
+                picture = None
+                if validates and validation:
+                    row["validation"], picture = validation(self.run.trained(state))
+                self._log(step, row, picture, bar, aloud=validates)
+                self.book.draw_curve()
+        self.checkpoints.wait()  # The save before this one may still be deciding what to delete.
+        self._choose_best(step)
+        return self.checkpoints.save(state)
+
+    def _log(self, step: int, row: dict[str, Any], picture: Any, bar: tqdm, *, aloud: bool = False) -> None:
+        assert self.book
+        self.book.log(step, picture, **row)
+        shown = f"loss {row['loss']:.4g}, {row['images_per_second']} images/s, {row['data_wait']:.0%} waiting for data"
+        if self.run.validation and (validated := self._validated()):
+            shown += f", {self.run.validation.HEADLINE} {validated[max(validated)][self.run.validation.HEADLINE]:.3f}"
+        bar.set_postfix_str(shown, refresh=False)
+        if bar.disable and aloud:  # With no terminal to draw on, say something now and then.
+            logger.info("Step %d: %s, %s left.", step, shown, tqdm.format_interval(row["seconds_left"]))
+
+    def _validated(self) -> dict[int, Scores]:
+        return {row["step"]: row["validation"] for row in (self.book.rows if self.book else []) if "validation" in row}
+
+    def _choose_best(self, saving: int = 0) -> None:
+        kept = {
+            step: scores for step, scores in self._validated().items() if step in (0, saving, *self.checkpoints.steps)
+        }
+        badness = self.run.validation.badness if self.run.validation else bool
+        best = hosts.largest(min(kept, key=lambda step: badness(kept[step]), default=-1))
+        self.checkpoints.best = None if best < 0 else best
+
+    def _check_finite(self, value: jax.Array, step: int, what: str = "The loss") -> None:
+        if not math.isfinite(value):
+            kept = (
+                f"The checkpoint of step {max(steps)} is intact"
+                if (steps := self.checkpoints.steps)
+                else "Nothing was saved"
+            )
+            raise UserError(
+                f"{what} is {float(value)} at step {step}, most likely from too high a rate. {kept}. "
+                "Lower optimizer.learning_rate, or set optimizer.clip_norm=1."
+            )
+
+    def _profiled(self, steps: tqdm, start: int) -> Iterator[int]:
+        """Traces a few steps once the first have warmed up."""
+        first = min(start + 3, self.options.steps)
+        with contextlib.ExitStack() as trace:
+            for step in steps:
+                if step == first and self.options.profile_steps:
+                    trace.enter_context(jax.profiler.trace(str(self.path / EVENTS)))
+                if step == first + self.options.profile_steps:
+                    trace.close()
+                yield step
+
+
+@jax.jit
+def _largest(tensors: Any) -> jax.Array:
+    """The largest magnitude, which is finite only if every value is."""
+    return jnp.max(jnp.concatenate([jnp.abs(x).ravel() for x in jax.tree.leaves(tensors)]))

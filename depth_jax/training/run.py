@@ -1,106 +1,136 @@
-"""A config's data, teacher and starting weights, gathered and checked before anything compiles."""
+"""A config's data and teacher, gathered and checked before anything compiles."""
 
 import dataclasses
 import hashlib
 import math
+import random
 import statistics
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 from ml_collections import ConfigDict
 
-from depth_jax.camera import Framing
+from cgn_jax import CGN
+from depth_jax.camera import Framing, Size
 from depth_jax.config import check_config
-from depth_jax.data import Dataset, Example, Frame, open_dataset
-from depth_jax.data.records import DEPTH_LEVELS, DataDir, Record, examples, records
+from depth_jax.data import Frame, open_dataset
+from depth_jax.data.encoding import DEPTH_LEVELS, Record
+from depth_jax.data.frames import spread
+from depth_jax.data.records import DataDir, examples, records
 from depth_jax.errors import UserError
 from depth_jax.inference.predictor import inference_variables
+from depth_jax.maps import GUIDES
 from depth_jax.model_file import TrainedModel
-from depth_jax.models import Variables, build_model, variable_shapes
-from depth_jax.pretrained import PRETRAINED, find_pretrained, read_pretrained
+from depth_jax.models import Model, Variables, build_model, needs_guide_files
+from depth_jax.pretrained import PRETRAINED, encoder_name
+from depth_jax.training import finetuning, guides
 from depth_jax.training.step import TrainState
 from depth_jax.training.task import PROBE, Task
 from depth_jax.training.teacher import Teacher
-from depth_jax.training.validation import spread
-from depth_jax.weights import Tensors, check_tensors, flatten, is_backbone, unflatten
-
-FARTHEST = 500.0  # Metres. A typical frame that reaches beyond this is in another unit.
+from depth_jax.training.validation import MOST_FRAMES, Validation
+from depth_jax.weights import unflatten
 
 
 @dataclasses.dataclass(frozen=True)
 class Run:
     task: Task
     records: Sequence[Record]
-    validation: Sequence[Example]
-    pretrained: Tensors
+    validation: Validation | None
     tutor: Variables | None
+    init: TrainedModel | None
     data: dict[str, Any]  # Describes the frames, for the log and the model file.
 
     def trained(self, state: TrainState, **scores: Any) -> TrainedModel:
         config = self.task.config
         tensors = {name: x for name, x in jax.device_get(state.tensors).items() if name != PROBE}
         licences = {"data": f"the terms of {self.data['name']}"}
-        if self.pretrained:
-            backbone = PRETRAINED[config.model.encoder][0]
-            licences["backbone"] = f"{backbone.licence} ({backbone.repo})"
+        if self.init:
+            licences["init"] = self.init.about.get("licences")
+        elif (encoder := encoder_name(config.model)) and config.model.pretrained != "none":
+            licences["backbone"] = f"{PRETRAINED[encoder][0].licence} ({PRETRAINED[encoder][0].repo})"
         about = {"data": self.data, "steps": int(state.step), "licences": licences, "scores": scores}
-        model = ConfigDict({key: value for key, value in config.model.to_dict().items() if key != "pretrained"})
-        return TrainedModel(model, unflatten(tensors), self.task.framing, self.task.max_depth, about)
+        return TrainedModel(config.model, unflatten(tensors), self.task.framing, self.task.max_depth, about)
 
 
 def gather(config: ConfigDict, data_dir: DataDir) -> Run:
     check_config(config)
-    model = build_model(config)
+    init = TrainedModel.load(config.init) if config.init else None
+    if init:
+        config = finetuning.adopt_network(config, init)
+    model, (teacher, tutor) = build_model(config), _teacher(config)
+    _check_fit(config, model, teacher)
+
+    options = config.data
+    dataset = open_dataset(options.path, depth_scale=options.depth_scale or None, split_file=options.split_file)
+    frames, held_out, how = dataset.hold_out(options.validation)
+    if 0 < options.max_frames < len(frames):
+        frames = [frames[i] for i in sorted(random.Random(0).sample(range(len(frames)), options.max_frames))]
+    frames, scored = (_with_maps(part, config, model) for part in (frames, spread(held_out, MOST_FRAMES)))
+    dataset.check_unit()
+    camera, size = statistics.mode((frame.camera, frame.size) for frame in frames)
+    framing = Framing.of(camera, size, tuple(options.size), options.view)
+    if init:
+        config, framing, frames = finetuning.adopt_framing(config, init, frames)
+
+    is_guide = config.model.name == "guidenet"
+    task = (guides.GuideTask if is_guide else Task)(config, model, framing, 0.0, teacher)
+    stored = records(dataset, frames, _record_size(task, size), data_dir, aliased=config.augment.aliasing > 0)
+    if init:
+        task = dataclasses.replace(task, framing=finetuning.rescaled(framing, init, dataset, frames))
+    reaches = [float(stored[index]["depth_unit"]) * DEPTH_LEVELS for index in spread(range(len(stored)), 50)]
+    task = dataclasses.replace(task, max_depth=float(dataset.max_depth or max(reaches)))
+    if config.model.name.startswith("bg") and not init and statistics.median(reaches) > 1.05 * config.model.max_depth:
+        raise UserError(
+            f"The depth reaches {max(reaches):.0f} m, beyond model.max_depth={config.model.max_depth}. Raise that."
+        )
+    validation = (
+        (guides.GuideValidation if is_guide else Validation)(examples(dataset, scored, data_dir)) if scored else None
+    )
+    data = {"name": dataset.name, "frames": len(frames), "held_out": len(held_out), "held_out_by": how}
+    return Run(task, stored, validation, tutor, init, data | {"fingerprint": _fingerprint(frames, reaches)})
+
+
+def _teacher(config: ConfigDict) -> tuple[Teacher | None, Variables | None]:
+    if not config.distill.teacher:
+        return None, None
+    source = TrainedModel.load(config.distill.teacher)
+    teacher = Teacher(build_model(source.config), source.framing)
+    if needs_guide_files(teacher.model) or source.config.name == "guidenet":
+        raise UserError(f"{config.distill.teacher} cannot teach: a teacher gives depth from the photo alone.")
+    return teacher, inference_variables(source.variables, teacher.model)
+
+
+def _check_fit(config: ConfigDict, model: Model, teacher: Teacher | None) -> None:
     parts = jax.device_count() * config.train.accumulate
     if config.train.batch_size % parts:
         raise UserError(
             f"train.batch_size is {config.train.batch_size}, which {jax.device_count()} devices times "
             f"train.accumulate={config.train.accumulate} do not divide. Make it a multiple of {parts}."
         )
-    dataset = open_dataset(config.data.path, depth_scale=config.data.depth_scale or None)
-    frames, held_out, how = dataset.hold_out(config.data.validation)
-    usual = statistics.mode((frame.camera, frame.size) for frame in frames)
-    framing = Framing.of(*usual, tuple(config.data.size), config.data.view)
+    if teacher and config.distill.hints and not (isinstance(model, CGN) and isinstance(teacher.model, CGN)):
+        raise UserError("distill.hints needs a student and a teacher that are both CGNs. Set it to 0.")
+    if config.train.cached_views and (jax.process_count() > 1 or not isinstance(model, CGN)):
+        raise UserError("train.cached_views is for a CGN on one host. Set it to 0.")
 
-    teacher = tutor = None
-    if config.distill.teacher:
-        source = TrainedModel.load(config.distill.teacher)
-        teacher = Teacher(build_model(source.config), source.framing)
-        tutor = inference_variables(source.variables, teacher.model)
-    pretrained = _pretrained(config.model)
 
-    task = Task(config, model, framing, dataset.max_depth or 0.0, teacher)
-    # Records keep the resolution that the closest zoom can show, or that aliasing needs, and no more.
-    detail = max(*config.augment.zoom, 3 if config.augment.aliasing else 1)
-    sides = zip(usual[1], task.canvas(framing.size), config.data.view, strict=True)
+def _with_maps(frames: Sequence[Frame], config: ConfigDict, model: Model) -> Sequence[Frame]:
+    folder = Path(config.data.guides or config.data.path).expanduser()
+    if config.model.name == "guidenet":
+        return [frame.with_maps(folder, ("labels",), guides.read_targets) for frame in frames]
+    return [frame.with_maps(folder, GUIDES) for frame in frames] if needs_guide_files(model) else frames
+
+
+def _record_size(task: Task, frame: Size) -> Size:
+    """The resolution that the closest zoom can show, or that smoothing an aliased record needs, and no more."""
+    config = task.config
+    detail = max(*config.augment.zoom, 1.5 if config.augment.aliasing else 1)
+    sides = zip(frame, task.canvas(task.framing.shape(config.data.aspects[0])), config.data.view, strict=True)
     height, width = (min(side, math.ceil(seen * detail / view)) for side, seen, view in sides)
-    stored = records(dataset, frames, (height, width), data_dir)
-    task = dataclasses.replace(task, max_depth=_max_depth(dataset, stored))
-    validation = examples(dataset, spread(held_out), data_dir) if held_out else []
-    data = {"name": dataset.name, "frames": len(frames), "held_out": len(held_out), "held_out_by": how}
-    return Run(task, stored, validation, pretrained, tutor, data | {"fingerprint": _fingerprint(frames, stored)})
+    return height, width
 
 
-def _pretrained(model: ConfigDict) -> Tensors:
-    if model.pretrained == "none":
-        return {}
-    path = find_pretrained(model.encoder, model.pretrained)
-    tensors = read_pretrained(model.encoder, path)
-    check_tensors(tensors, {n: x for n, x in flatten(variable_shapes(model)).items() if is_backbone(n)}, path)
-    return tensors
-
-
-def _max_depth(dataset: Dataset, stored: Sequence[Record]) -> float:
-    sample = (stored[index] for index in spread(range(len(stored)), 50))
-    farthest = [float(record["depth_unit"]) * DEPTH_LEVELS for record in sample if record["depth"].any()]
-    if not farthest or statistics.median(farthest) > FARTHEST:
-        found = f"reaches {statistics.median(farthest):.0f} m" if farthest else "has no valid reading within max_depth"
-        raise UserError(f"The depth in {dataset.name} {found}. Check --depth-scale, which is units per metre.")
-    return float(dataset.max_depth or max(farthest))
-
-
-def _fingerprint(frames: Sequence[Frame], stored: Sequence[Record]) -> str:
+def _fingerprint(frames: Sequence[Frame], reaches: Sequence[float]) -> str:
     """Tells one set of frames from another, or from itself in another unit, wherever it is copied to."""
-    units = [float(stored[index]["depth_unit"]) for index in spread(range(len(stored)), 10)]
-    return hashlib.sha256(repr([units, [(f.name, f.size, f.camera) for f in frames]]).encode()).hexdigest()[:16]
+    return hashlib.sha256(repr([reaches, [(f.name, f.size, f.camera) for f in frames]]).encode()).hexdigest()[:16]

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from cgn_jax.kernels import batch_mean
 from depth_jax.data.batches import Batch
 from depth_jax.weights import Tensors
 
@@ -56,5 +57,6 @@ def train_step(
         start = state.held, (jnp.zeros(()), optax.tree.zeros_like(state.learnt))
         (held, (loss, gradients)), _ = jax.lax.scan(add_part, start, (parts, jax.random.split(key, accumulate)))
 
-    updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.learnt)
+    # Under `jit` this does nothing. Under a `pmap` axis named "batch", each device holds a share of the gradient.
+    updates, optimizer_state = optimizer.update(batch_mean(gradients), state.optimizer, state.learnt)
     return TrainState(state.step + 1, optax.apply_updates(state.learnt, updates), held, optimizer_state), loss

@@ -6,32 +6,35 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from cgn_jax import CGN
-from depth_jax.camera import Camera, Framing, Size
+from depth_jax.camera import STRIDE, Camera, Framing, Size
 from depth_jax.data.augment import Images
 from depth_jax.data.batches import Batch
-from depth_jax.models import Variables
+from depth_jax.models import Model, Variables
 
 
 @dataclasses.dataclass(frozen=True)
 class Teacher:
-    model: CGN
+    model: Model
     framing: Framing
 
     def shape_for(self, shape: Size, student: Framing) -> Size:
         """The teacher's input for the view that the student sees at `shape`."""
         return self.framing.shape_for(shape, _camera(student))
 
-    def label(self, variables: Variables, images: Images, shape: Size, student: Framing) -> Batch:
-        """Its depth, at the student's size and focal length, and its deepest features, at stride 32 of that size."""
+    def label(self, variables: Variables, images: Images, shape: Size, student: Framing, hints: bool = False) -> Batch:
+        """Its depth, at the student's size and focal length, and with `hints`, its deepest features at stride 32."""
         batch, own = len(images), self.shape_for(shape, student)
         images = jax.image.resize(images, (batch, *own, 3), "bilinear")
-        bound = self.model.bind(variables)
-        maps = bound.encode(images, train=False)
-        depth = bound.decode(images, maps, train=False) * self.framing.depth_scale(shape, _camera(student))
-        deepest = maps[max(maps)]
-        features = jax.image.resize(deepest, (batch, shape[0] // 32, shape[1] // 32, deepest.shape[-1]), "bilinear")
-        return {"teacher_depth": jax.image.resize(depth, (batch, *shape), "bilinear"), "teacher_features": features}
+        bound, labels = self.model.bind(variables), {}
+        if hints:
+            maps = bound.encode(images, train=False)
+            depth, deepest = bound.decode(images, maps, train=False), maps[max(maps)]
+            size = batch, shape[0] // STRIDE, shape[1] // STRIDE, deepest.shape[-1]
+            labels["teacher_features"] = jax.image.resize(deepest, size, "bilinear")
+        else:
+            depth = bound(images, train=False)
+        depth *= self.framing.depth_scale(shape, _camera(student)) / student.gain(shape)
+        return labels | {"teacher_depth": jax.image.resize(depth, (batch, *shape), "bilinear")}
 
 
 def hint_loss(features: Array, teacher_features: Array, probe: Array) -> Array:

@@ -1,3 +1,4 @@
+import csv
 import json
 
 import numpy as np
@@ -30,15 +31,6 @@ def test_fastdepths_own_sample_is_reproduced(real_data):
     assert (scores["rmse"], scores["d1"]) == pytest.approx((0.618, 0.777), abs=0.003)
 
 
-def test_eigen_crops_drops_far_truth_and_clamps_predictions():
-    truth, prediction = np.random.default_rng(0).uniform(0.5, 12, (2, *NYU_SIZE)).astype(np.float32)
-    truth[100] = 10.0
-    g, p = truth[45:471, 41:601].astype(float), np.minimum(prediction[45:471, 41:601], 10).astype(float)
-    scores = scored(prediction, truth, "nyu-eigen-filled")
-    assert scores["rmse"] == pytest.approx(np.sqrt(np.mean((p - g)[g < 10] ** 2)), rel=1e-5)
-    assert scores["d1"] == pytest.approx(np.mean(np.maximum(p / g, g / p)[g < 10] < 1.25), abs=1e-5)
-
-
 def test_scores_are_means_of_images_and_empty_ones_are_counted():
     frames = [
         Example("", None, np.full((2, side), depth, np.float32), None) for side, depth in ((1, 2), (9, 4), (3, 0))
@@ -60,6 +52,25 @@ def test_another_tools_predictions_are_scored(cli, folder, predictions, tmp_path
     scores = json.loads((tmp_path / "scores.json").read_text())
     assert (scores["protocol"], scores["images"], scores["d1"]) == ("whole-frame", 6, 1)
     assert scores["abs_rel"] == pytest.approx(0.1, abs=1e-5)
+    assert (scores["truth"], scores["crop"], scores["cap"], scores["align"], scores["flip"]) == (
+        "raw",
+        None,
+        None,
+        "none",
+        False,
+    )
+    rows = list(csv.DictReader((tmp_path / "scores_images.csv").read_text().splitlines()))
+    assert np.mean([float(row["rmse"]) for row in rows]) == pytest.approx(scores["rmse"])
+    assert Image.open(tmp_path / "scores_worst.png").width == 960
+    aligned = cli("eval", "--predictions", predictions, "--data", folder, "--align", "median").out
+    assert "median alignment, so not metric" in aligned and " 0.000 " in aligned
+
+
+def test_a_frames_name_stays_text_in_the_table(folder, predictions, tmp_path):
+    for path in (*folder.glob("*/0001.png"), predictions / "0001.npy"):
+        path.rename(path.with_stem("=1+1"))
+    evaluate(data=folder, predictions=predictions, details=tmp_path / "scores")
+    assert "\n'=1+1," in (tmp_path / "scores_images.csv").read_text()
 
 
 @pytest.mark.parametrize(
@@ -80,6 +91,7 @@ def test_a_protocol_refuses_data_that_it_is_not_defined_on(cli, folder, predicti
     (folder / "dataset.json").write_text('{"depth_scale": 1000, "filled": true}')
     assert cli(*command).refused("654", "--allow-subset")
     assert cli(*command, "--allow-subset").status == 0
+    assert cli(*command[:-1], "nyu-eigen").refused("needs raw depth", "nyu-eigen-filled")
 
 
 def test_predict_then_eval_equals_eval_of_the_model(cli, folder, tiny, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from depth_jax import load_config
 from depth_jax.camera import Camera, Framing
 from depth_jax.data import augment, batches
-from depth_jax.training.feed import shardings
+from depth_jax.training.hosts import shardings
 
 FRAME = (96, 128)
 FRAMING = Framing.of(Camera.centred(100.0, FRAME), FRAME, FRAME, (1.0, 1.0))
@@ -25,7 +25,8 @@ def reframe(image, depth_mm, focal=100.0, shape=FRAME, **changes):
     function = functools.partial(
         augment.reframe, framing=FRAMING, shape=shape, canvas=shape, view=1.0, config=options(**changes)
     )
-    return map(np.asarray, jax.jit(function)(jax.random.key(0), batch))
+    views = jax.device_get(jax.jit(function)(jax.random.key(0), batch))
+    return views["image"], views["depth"]
 
 
 def square():
@@ -61,7 +62,9 @@ def test_beyond_the_frame_depth_is_a_hole():
 
 def test_a_collage_keeps_depth_with_its_photo_and_a_blend_has_none():
     depths = np.broadcast_to(np.arange(1.0, 33)[:, None, None], (32, 8, 12))
-    images, mixed = augment.mix(jax.random.key(0), np.stack([depths] * 3, -1), depths, options(collage=0.5, blend=0.3))
+    views = {"image": np.stack([depths] * 3, -1), "depth": depths}
+    views = augment.mix(jax.random.key(0), views, options(collage=0.5, blend=0.3))
+    images, mixed = views["image"], views["depth"]
     np.testing.assert_allclose(images[..., 0][mixed > 0], mixed[mixed > 0])
     assert (mixed == 0).all((1, 2)).any() and (np.ptp(mixed, (1, 2)) > 0).any()
 

@@ -1,11 +1,14 @@
+import cv2
 import jax
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import ExifTags, Image
 
 from depth_jax import Predictor, UserError
 from depth_jax.data import rooms
-from depth_jax.images import read_photo
+from depth_jax.images import read_photo, upright_size
+from depth_jax.model_file import shipped_models
 
 PIXELS = rooms.render(0)[0]
 
@@ -84,7 +87,45 @@ def test_the_command_writes_metres_and_a_picture_and_carries_on_past_a_bad_file(
 def test_no_output_replaces_an_input_or_another_output(cli, folder, tmp_path):
     (folder / "rgb/0001_color.png").write_bytes(b"precious")
     assert cli("predict", folder / "rgb", "--out", folder / "rgb").refused("0001_color.png", "would replace the input")
-    assert cli("predict", folder / "rgb", folder / "depth", "--out", tmp_path).refused("would replace the output")
+    Image.fromarray(PIXELS).save(folder / "rgb/0002.jpg")
+    inputs = (folder / name for name in ("rgb/0002.jpg", "rgb/0002.png", "rgb/0003.png", "depth/0003.png"))
+    assert cli("predict", *inputs, "--model", "indoor-tiny", "--save", "npy", "--out", tmp_path / "out").status == 0
+    assert {path.stem for path in tmp_path.glob("out/*")} == {"0002_jpg", "0002_png", "rgb_0003", "depth_0003"}
+
+
+def test_an_enormous_photo_is_refused_from_its_header(cli, tmp_path):
+    Image.fromarray(PIXELS).save(tmp_path / "huge.bmp")
+    with (tmp_path / "huge.bmp").open("r+b") as file:
+        file.seek(18)
+        file.write(np.int32([17_000, 16_000]).tobytes())
+    assert cli("predict", tmp_path / "huge.bmp", "--model", "indoor-tiny", "--out", tmp_path).refused("256 megapixels")
+
+
+def test_a_batch_gives_each_images_own_result(tiny):
+    images = np.stack([PIXELS, PIXELS[:, ::-1]])
+    for batch in (images, [Image.fromarray(images[0]), images[1] / 255]):
+        np.testing.assert_array_equal([result.depth for result in tiny(batch)], [tiny(x).depth for x in images])
+
+
+def test_heic_and_16_bit_copies_give_the_8_bit_photos_depth(tiny, tmp_path):
+    pillow_heif.from_pillow(Image.fromarray(PIXELS)).save(tmp_path / "room.HEIC", quality=100)
+    cv2.imwrite(str(tmp_path / "deep.png"), PIXELS[..., ::-1] * np.uint16(257))
+    np.testing.assert_array_equal(tiny(tmp_path / "deep.png").depth, tiny(PIXELS).depth)
+    assert np.abs(read_photo(tmp_path / "room.HEIC").pixels - np.int16(PIXELS)).mean() < 3
+
+
+def test_a_system_cameras_focal_length_survives_shrinking(tmp_path):
+    exif, tag = Image.Exif(), ExifTags.Base
+    lens = {tag.FocalLength: 24.0, tag.FocalPlaneXResolution: 6000 / 3.6, tag.FocalPlaneResolutionUnit: 3}
+    exif.get_ifd(ExifTags.IFD.Exif).update(lens | {tag.ExifImageWidth: 6000})
+    Image.fromarray(PIXELS).save(tmp_path / "room.jpg", exif=exif)
+    assert read_photo(tmp_path / "room.jpg").focal == pytest.approx(160 * 24 / 36)
+
+
+def test_a_model_loads_from_the_hub(monkeypatch):
+    files = {("owner/repo", "model.safetensors", "v2"): shipped_models()["indoor-tiny"]}
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda repo, name, revision: files[repo, name, revision])
+    assert Predictor.load("hf:owner/repo@v2").framing.size == (256, 320)
 
 
 def test_bad_arguments_are_named_before_a_model_loads(cli, folder, tmp_path):
@@ -97,10 +138,13 @@ def test_bad_arguments_are_named_before_a_model_loads(cli, folder, tmp_path):
     assert cli("predict", folder / "rgb", "--intrinsics", "1,2", *common).refused("--intrinsics")
 
 
-def test_every_kind_of_real_image_file_is_read(real_data):
+def test_every_kind_of_real_image_file_gives_upright_finite_depth(real_data, tiny):
     paths = [path for path in (real_data / "images").glob("*/*") if path.suffix in (".png", ".jpg", ".webp")]
-    assert len(paths) > 100
-    assert all(read_photo(path).pixels.shape[2] == 3 for path in paths)
+    depths = {path.name: result.depth for path, result in zip(paths, tiny(paths), strict=True)}
+    assert len(depths) > 160 and all(np.isfinite(x).all() and x.min() > 0 for x in depths.values())
+    assert all(depths[path.name].shape == upright_size(Image.open(path)) for path in paths)
+    for turned in ("Landscape_3.jpg", "Landscape_6.jpg"):  # Each has its own digit painted on it.
+        assert np.median(np.abs(np.log(depths[turned] / depths["Landscape_1.jpg"]))) < 0.05
 
 
 def test_indoor_base_gives_metres_for_another_camera(real_data, hub):

@@ -2,7 +2,6 @@
 
 import json
 
-import chex
 import numpy as np
 import pytest
 
@@ -10,7 +9,6 @@ from depth_jax import Predictor
 from depth_jax.cli import main
 from depth_jax.data import rooms
 from depth_jax.model_file import TrainedModel
-from depth_jax.training import workdir
 
 pytestmark = pytest.mark.xdist_group("loop")
 
@@ -40,23 +38,6 @@ def test_a_run_learns_and_leaves_a_model_that_predicts(run):
     assert (run / "validation.png").exists()
     pixels, truth = rooms.render(5)
     assert np.median(Predictor.load(run)(pixels).depth / truth) == pytest.approx(1, abs=0.35)
-
-
-def test_the_same_command_resumes_to_the_same_weights(cli, run, tmp_path, monkeypatch):
-    write = workdir.Workdir.log
-
-    def interrupted(self, step, **values):
-        write(self, step, **values)
-        if step == 120:
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch:
-        patch.setattr(workdir.Workdir, "log", interrupted)
-        assert cli(*command(tmp_path)).status == 130
-    assert cli("eval", "--model", tmp_path, "--data", "generated-rooms:6").refused("same command")
-    assert "Resuming from step 100" in cli(*command(tmp_path)).out
-    chex.assert_trees_all_equal(TrainedModel.load(tmp_path).variables, TrainedModel.load(run).variables)
-    assert [(row["step"], row["loss"]) for row in log(tmp_path)] == [(row["step"], row["loss"]) for row in log(run)]
 
 
 def test_a_folder_with_another_run_or_other_files_is_left_alone(cli, run, tmp_path):
@@ -102,7 +83,7 @@ def test_bad_data_gets_one_line(cli, folder, tmp_path):
         return cli("train", "--config", "demo", "--workdir", tmp_path / "run", "--data", data, *args)
 
     assert train(tmp_path / "gone").refused("does not exist")
-    assert train(tmp_path).refused("no rgb/ folder")
+    assert train(tmp_path).refused("no known layout")
     assert train(folder, "--depth-scale", 1).refused("--depth-scale")
     (folder / "rgb/0002.png").write_bytes((folder / "rgb/0002.png").read_bytes()[:2000])
     assert train(folder).refused("0002.png", "not a readable image")

@@ -39,7 +39,15 @@ def records(batch):
 
 
 @pytest.mark.parametrize(
-    "name", [*variants("cgn_nyu"), *variants("cgn_kitti"), *variants("cgn_upsamplers"), "labeled:indoor_base"]
+    "name",
+    [
+        *variants("cgn_nyu"),
+        *variants("cgn_kitti"),
+        *variants("cgn_upsamplers"),
+        "labeled:indoor_base",
+        "bgrid_nyu:full",
+        "bgrid_nyu:geometry",
+    ],
 )
 def test_the_step_lowers_for_tpu_and_cuda_in_bfloat16(name):
     config = load_config(name)

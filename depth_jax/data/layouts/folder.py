@@ -10,27 +10,27 @@ from typing import Any
 import numpy as np
 
 from depth_jax.camera import TYPICAL_FOCAL, Camera, Size
-from depth_jax.data.frames import SPLITS, Dataset, Frame
+from depth_jax.data.frames import SPLITS, Dataset, Frame, Source, stamp
 from depth_jax.data.tables import read_settings, read_table
 from depth_jax.errors import UserError, some
 from depth_jax.images import SUFFIXES, Depth, Pixels, open_image, read_photo, upright_size
+from depth_jax.maps import read_map, to_metres
 
 DEPTH_SUFFIXES = (".npy", ".png", ".tif", ".tiff")
 
 
-def read_folder(root: Path, depth_scale: float | None) -> Dataset:
-    if not root.is_dir():
-        raise UserError(f"{root} is not a folder." if root.exists() else f"{root} does not exist.")
+def read(source: Source) -> Dataset | None:
+    root = source.path
+    if not (root.is_dir() and (_child(root, "rgb") or _child(root, "depth"))):
+        return None
     photos, depths = _files(root, "rgb", SUFFIXES), _files(root, "depth", DEPTH_SUFFIXES)
     if alone := [photos[name].name for name in photos if name not in depths]:
         raise UserError(f"{root / 'depth'} has no file named like the photos {some(alone)}.")
     if alone := [depths[name].name for name in depths if name not in photos]:
         raise UserError(f"{root / 'rgb'} has no photo named like the depth maps {some(alone)}.")
-    settings_file, table_file = _child(root, "dataset.json"), _child(root, "frames.csv")
+    settings_file, table_file = _child(root, "dataset.json"), source.split_file or _child(root, "frames.csv")
     settings = read_settings(settings_file) if settings_file else {}
-    if depth_scale is not None and not 0 < depth_scale < math.inf:
-        raise UserError(f"The depth scale is {depth_scale}; expected units per metre, such as 1000 for millimetres.")
-    scale = depth_scale or settings.get("depth_scale")
+    scale = source.depth_scale or settings.get("depth_scale")
     rows = _rows(table_file, photos) if table_file else dict.fromkeys(photos, (None, None))
 
     frames: list[Frame] = []
@@ -40,12 +40,21 @@ def read_folder(root: Path, depth_scale: float | None) -> Dataset:
             raise UserError(
                 f"{photo} is {size}, unlike {frames[0].name}'s {frames[0].size}, so dataset.json's fx cannot fit both."
             )
-        stamp = repr(
-            [scale, *((str(p.resolve()), p.stat().st_size, p.stat().st_mtime_ns) for p in (photo, depths[name]))]
-        )
         load = functools.partial(_load, photo, depths[name], scale or 1.0)
-        frames.append(Frame(name, size, depth_size, _camera(settings, size), load, stamp, *rows[name]))
-    return Dataset(root.resolve().name, frames, settings.get("max_depth"), settings.get("filled", False))
+        frames.append(
+            Frame(
+                name,
+                size,
+                depth_size,
+                _camera(settings, size),
+                load,
+                stamp(photo, depths[name], scale=scale),
+                *rows[name],
+            )
+        )
+    return Dataset(
+        root.name, "own folder", frames, settings.get("max_depth"), "filled" if settings.get("filled") else "raw"
+    )
 
 
 def _child(root: Path, name: str) -> Path | None:
@@ -99,7 +108,7 @@ def _sizes(photo: Path, depth: Path, scale: float | None) -> tuple[Size, Size]:
     with open_image(photo) as image:
         size = upright_size(image)
     if depth.suffix.lower() == ".npy":
-        array = _read_depth(depth)
+        array = read_map(depth)
         depth_size, is_float = array.shape, np.issubdtype(array.dtype, np.floating)
     else:
         with open_image(depth) as image:
@@ -122,17 +131,5 @@ def _camera(settings: dict[str, Any], size: Size) -> Camera:
     return dataclasses.replace(camera, **{key: settings[key] for key in ("fx", "fy", "cx", "cy") if key in settings})
 
 
-def _read_depth(path: Path) -> np.ndarray:
-    if path.suffix.lower() != ".npy":
-        with open_image(path) as image:
-            return np.asarray(image)
-    try:
-        return np.load(path, mmap_mode="r").squeeze()
-    except (OSError, ValueError, EOFError) as error:
-        raise UserError(f"{path} is not a readable .npy file: {error}") from error
-
-
 def _load(photo: Path, depth: Path, scale: float) -> tuple[Pixels, Depth]:
-    stored = _read_depth(depth)
-    valid = np.isfinite(stored) & (stored > 0) & (stored != 65535)  # Sensors saturate at 65535.
-    return read_photo(photo).pixels, np.where(valid, stored / scale, 0).astype(np.float32)
+    return read_photo(photo).pixels, to_metres(read_map(depth), scale)

@@ -1,0 +1,90 @@
+"""The guides of 3DBGES-UNet: a segmentation map and an edge map, and one small network that makes both."""
+
+import functools
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from bgrid_jax.layers import Image, Map, batch_norm, conv, resize, widen
+
+# PASCAL VOC's: a label's bits are dealt to red, green and blue in turn, from each one's top bit down.
+PALETTE = np.array(
+    [
+        [sum((label >> (3 * bit + color) & 1) << (7 - bit) for bit in range(3)) for color in range(3)]
+        for label in range(256)
+    ],
+    np.uint8,
+)
+
+
+class Guides(NamedTuple):
+    labels: Int[Array, "b h w"]  # 0 to 255.
+    edges: Float[Array, "b h w"]  # 0 to 1.
+
+
+class GuideLogits(NamedTuple):
+    labels: Float[Array, "b h/4 w/4 classes"]
+    edges: Float[Array, "b h w 1"]
+
+    def at(self, size: tuple[int, ...]) -> Guides:
+        return Guides(resize(self.labels, size).argmax(-1), nn.sigmoid(resize(self.edges, size)[..., 0]))
+
+
+def paint(labels: Int[Array, "*b h w"]) -> Float[Array, "*b h w 3"]:
+    return jnp.asarray(PALETTE / np.float32(255))[labels]
+
+
+class GuideNet(nn.Module):
+    """A narrow Light-Weight RefineNet (Nekrasov et al., 2018), with a second head for edges.
+
+    `encoder` takes RGB in [0, 1] to maps by stride, from 2 to 32, and always runs in inference mode.
+    """
+
+    encoder: nn.Module
+    classes: int = 40
+    width: int = 64
+    size: tuple[int, int] = (240, 320)  # Every photo is resized to this.
+
+    @nn.compact
+    def __call__(self, image: Image, *, train: bool) -> GuideLogits:
+        image = resize(image, self.size)
+        maps = self.encoder(image, train=False)
+        x = None
+        for stride in (32, 16, 8, 4):
+            x = Refine(self.width, name=f"refine{stride}")(maps[stride], x, train=train)
+        x = nn.relu(x)
+        labels = conv(x, self.classes, 1, bias=0.0, name="labels")
+
+        y = jnp.concatenate([maps[2], resize(conv(x, 16, 1, bias=0.0, name="narrow"), maps[2].shape[1:3])], axis=-1)
+        y = resize(nn.relu(conv(y, 8, 3, bias=0.0, name="coarse")), self.size)
+        y = jnp.concatenate([y, self.encoder.standardize(image)], axis=-1)
+        edges = conv(nn.relu(conv(y, 8, 3, bias=0.0, name="fine")), 1, 1, bias=0.0, name="edges")
+        return GuideLogits(widen(labels), widen(edges))
+
+
+class Refine(nn.Module):
+    """Adds an encoder's map to the coarser result, then widens its view by chained residual pooling."""
+
+    width: int
+
+    @nn.compact
+    def __call__(self, tap: Map, coarser: Map | None, *, train: bool) -> Map:
+        x = batch_norm(conv(tap, self.width, 1, name="adapt"), train=train, name="norm1")
+        pooled = x = nn.relu(x if coarser is None else x + resize(coarser, x.shape[1:3]))
+        for index in (1, 2):
+            pooled = conv(_pool(pooled), self.width, 1, name=f"pool{index}")
+            x += pooled
+        return batch_norm(conv(x, self.width, 1, name="out"), train=train, name="norm2")
+
+
+def _pool(x: Map) -> Map:
+    """5x5 max pooling at stride 1, an axis at a time. Its gradient is far faster than a sliding window's."""
+    for axis in (1, 2):
+        padded = jnp.pad(x, [(2, 2) if a == axis else (0, 0) for a in range(4)], constant_values=-jnp.inf)
+        shifts = [jax.lax.slice_in_dim(padded, i, i + x.shape[axis], axis=axis) for i in range(5)]
+        x = functools.reduce(lambda a, b: jnp.where(a >= b, a, b), shifts)
+    return x

@@ -1,0 +1,117 @@
+"""3DBG-UNet: lifts a photo into bilateral grids, runs a 3D U-Net on them, and slices out a geometry map."""
+
+import functools
+from collections.abc import Sequence
+from typing import Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from bgrid_jax import conv3d
+from bgrid_jax.conv3d import Grid, Path
+from bgrid_jax.grid import Mode, slice_grid, splat
+from bgrid_jax.layers import HEAD_BIAS, Depth, Image, batch_norm, kernel_init, widen
+
+
+class Conv3D(nn.Module):
+    """A 5x5x5 convolution, or with `up`, a 4x4x4 transposed one that doubles each side."""
+
+    features: int
+    up: bool = False
+    kernels: Path = "auto"
+
+    @nn.compact
+    def __call__(self, x: Grid) -> Grid:
+        if self.up:
+            kernel = self.param("kernel", kernel_init, (4, 4, 4, self.features, x.shape[-1]))
+            x = conv3d.convolve_up(x, kernel, path=self.kernels)
+        else:
+            kernel = self.param("kernel", kernel_init, (5, 5, 5, x.shape[-1], self.features))
+            x = conv3d.convolve(x, kernel, path=self.kernels)
+        return x + self.param("bias", nn.initializers.zeros, self.features).astype(x.dtype)
+
+
+class Block3D(nn.Module):
+    """Twice: convolution, ReLU and BatchNorm, in the paper's order."""
+
+    features: int
+    kernels: Path = "auto"
+
+    @nn.compact
+    def __call__(self, x: Grid, *, train: bool) -> Grid:
+        for index in (1, 2):
+            x = nn.relu(Conv3D(self.features, kernels=self.kernels, name=f"conv{index}")(x))
+            x = batch_norm(x, train=train, name=f"norm{index}")
+        return x
+
+
+class UNet3D(nn.Module):
+    """From a grid of any size to one of `features` channels in [0, 1], in float32."""
+
+    features: int
+    widths: Sequence[int] = (8, 16, 32, 64)
+    kernels: Path = "auto"
+
+    @nn.compact
+    def __call__(self, grid: Grid, *, train: bool) -> Grid:
+        _, rows, columns, planes, _ = grid.shape
+        multiple = 2 ** (len(self.widths) - 1)
+        x = jnp.pad(grid, ((0, 0), *((0, -side % multiple) for side in (rows, columns, planes)), (0, 0)))
+        skips = []
+        for level, width in enumerate(self.widths):
+            x = Block3D(width, self.kernels, name=f"enc{level}")(_pool(x) if level else x, train=train)
+            skips.append(x)
+        for level, width in reversed(list(enumerate(self.widths[:-1]))):
+            x = jnp.concatenate([skips[level], Conv3D(width, True, self.kernels, name=f"up{level}")(x)], axis=-1)
+            x = Block3D(width, self.kernels, name=f"dec{level}")(x, train=train)
+        head = nn.Dense(
+            self.features, kernel_init=kernel_init, bias_init=nn.initializers.constant(HEAD_BIAS), name="head"
+        )
+        return nn.sigmoid(head(widen(x[:, :rows, :columns, :planes])))
+
+
+class BGUNet(nn.Module):
+    """RGB in [0, 1], of any size, to depth up to `max_depth` metres.
+
+    Each colour, or with "gray" their mean, is the value and the guide of a grid of its own. A cell holds the
+    mean of its pixels, or with "homogeneous", their sum and their count.
+    """
+
+    widths: Sequence[int] = (8, 16, 32, 64)
+    spatial_step: int = 4
+    range_step: int = 8
+    features: Literal["mean", "homogeneous"] = "mean"
+    color: Literal["rgb", "gray"] = "rgb"
+    slice: Mode = "trilinear"
+    max_depth: float = 10.0
+    dtype: jax.typing.DTypeLike = jnp.float32
+    kernels: Path = "auto"
+
+    @nn.compact
+    def __call__(self, image: Image, *, train: bool) -> Depth:
+        if image.ndim != 4 or image.shape[-1] != 3:
+            raise ValueError(f"image has shape {image.shape}; expected (batch, height, width, 3).")
+        guides = image if self.color == "rgb" else image.mean(-1, keepdims=True)
+        steps = self.spatial_step, self.range_step
+
+        def lift(guide: jax.Array) -> jax.Array:
+            cells = splat(jnp.stack([guide, jnp.ones_like(guide)], axis=-1), guide, *steps)
+            if self.features == "homogeneous":
+                return cells / self.spatial_step**2
+            return cells[..., :1] / jnp.maximum(cells[..., 1:], 1)
+
+        def read(grid: jax.Array, guide: jax.Array) -> jax.Array:
+            return slice_grid(grid[..., None], guide, *steps, self.slice)[..., 0]
+
+        per_color = functools.partial(jax.vmap, in_axes=-1, out_axes=-1)
+        grids = jax.vmap(per_color(lift))(guides)
+        grids = grids.reshape(*grids.shape[:4], -1).astype(self.dtype)
+        grids = UNet3D(guides.shape[-1], self.widths, self.kernels, name="unet")(grids, train=train)
+        return self.max_depth * jax.vmap(jax.vmap(read, in_axes=-1))(grids, guides).mean(1)
+
+
+def _pool(x: Grid) -> Grid:
+    """2x2x2 max pooling. The gradient of a reduction is far faster than that of a sliding window."""
+    batch, rows, columns, planes, channels = x.shape
+    return x.reshape(batch, rows // 2, 2, columns // 2, 2, planes // 2, 2, channels).max((2, 4, 6))

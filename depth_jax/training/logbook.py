@@ -1,0 +1,54 @@
+"""What a run writes down as it goes: metrics.jsonl, TensorBoard events and pictures."""
+
+import contextlib
+import json
+from typing import Any
+
+from etils import epath
+
+from depth_jax import pictures
+from depth_jax.files import is_local, write_text
+from depth_jax.images import Pixels
+from depth_jax.weights import flatten
+
+PICTURE, CURVE, EVENTS = "validation.png", "loss.png", "tensorboard"
+
+
+class Logbook(contextlib.AbstractContextManager["Logbook"]):
+    def __init__(self, workdir: epath.Path, checkpoint: int | None) -> None:
+        """Forgets whatever was logged after the `checkpoint` that the run resumes from."""
+        from tensorboardX import SummaryWriter
+
+        self._workdir, self._file, last = workdir, workdir / "metrics.jsonl", checkpoint or -1
+        lines = self._file.read_text().splitlines(keepends=True) if self._file.exists() else []
+        self.rows = [row for line in lines if line.endswith("\n") and (row := json.loads(line))["step"] <= last]
+        self._rewrite()
+        self._events = SummaryWriter(str(workdir / EVENTS), purge_step=last + 1)
+
+    def __exit__(self, *_: object) -> None:
+        self._events.close()
+
+    def log(self, step: int, picture: Pixels | None = None, **values: Any) -> None:
+        self.rows.append({"step": step, **values})
+        if is_local(self._file):
+            with self._file.open("a") as file:
+                file.write(json.dumps(self.rows[-1]) + "\n")
+        else:  # An object in a bucket cannot grow.
+            self._rewrite()
+        for name, value in flatten(values).items():
+            self._events.add_scalar(name, value, step)
+        if picture is not None:
+            pictures.save_picture(self._workdir / PICTURE, picture)
+            self._events.add_image("validation", picture, step, dataformats="HWC")
+
+    def note_environment(self, facts: dict[str, Any]) -> None:
+        """One entry for each time the run was started."""
+        path = self._workdir / "environment.json"
+        write_text(path, json.dumps([*(json.loads(path.read_text()) if path.exists() else []), facts], indent=2))
+
+    def draw_curve(self) -> None:
+        if losses := {row["step"]: row["loss"] for row in self.rows if "loss" in row}:
+            pictures.save_picture(self._workdir / CURVE, pictures.curve(list(losses), list(losses.values())))
+
+    def _rewrite(self) -> None:
+        write_text(self._file, "".join(json.dumps(row) + "\n" for row in self.rows))

@@ -1,0 +1,105 @@
+"""One device, four devices and two hosts train the same model."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+
+import chex
+import pytest
+
+from depth_jax.cli import main
+from depth_jax.model_file import TrainedModel
+
+pytestmark = pytest.mark.xdist_group("devices")
+
+# SGD at a low rate, since Adam turns the rounding error of a zero gradient into a whole step.
+SETTINGS = {"optimizer.name": "sgd", "optimizer.learning_rate": 1e-4, "data.size": "64x64", "data.validation": 0}
+SETTINGS |= {"train.steps": 10, "train.batch_size": 8, "train.checkpoint_every": 5, "augment.zoom": "0.6,1.2"}
+
+PMAP = """
+import chex, jax, numpy as np
+from depth_jax import build_model, load_config
+from depth_jax.camera import Framing
+from depth_jax.models import variable_shapes
+from depth_jax.parity.samples import random_tensors, sample_batch
+from depth_jax.training.task import Task
+from depth_jax.weights import flatten
+
+config = load_config("demo", {"optimizer.name": "sgd", "optimizer.learning_rate": 1e-4, "optimizer.warmup_steps": 0})
+task = Task(config, build_model(config), Framing((32, 32), 1.0, 1.0, 1.0, False), max_depth=10.0)
+state = jax.jit(task.initial_state)(jax.random.key(0), random_tensors(flatten(variable_shapes(config))))
+images, depths = sample_batch(8, (32, 32))
+depths[:3, 4:] = 0  # Devices hold unequal numbers of valid pixels.
+views, step = {"image": images, "depth": depths}, lambda state, views: task.step(state, views, None, None)[0]
+copies = jax.tree.map(lambda x: np.stack([x] * 4), state)
+shares = jax.tree.map(lambda x: np.stack(np.split(x, 4)), views)
+one, many, start = jax.jit(step), jax.pmap(step, "batch"), jax.device_get(state.tensors)
+for _ in range(10):
+    state, copies = one(state, views), many(copies, shares)
+assert max(abs(x - start[name]).max() for name, x in state.learnt.items()) > 3e-4
+last = jax.tree.map(lambda x: x[3], jax.device_get(copies.tensors))
+chex.assert_trees_all_close(last, state.tensors, atol=1e-5, rtol=1e-4)
+"""
+
+
+def command(workdir):
+    overrides = [f"--config.{key}={value}" for key, value in SETTINGS.items()]
+    return ["train", "--config", "demo", "--data", "generated-rooms:24", "--workdir", str(workdir), *overrides]
+
+
+def python(*args, devices=1):
+    env = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "XLA_FLAGS": "--xla_backend_optimization_level=0"}
+    return subprocess.Popen([sys.executable, *args], env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def finish(process):
+    out, err = process.communicate(timeout=400)
+    assert process.returncode == 0, err
+    return out
+
+
+def on_four_devices(workdir):
+    out = finish(python("-m", "depth_jax", *command(workdir), devices=4))
+    assert "4 x cpu" in out
+    return out
+
+
+def on_two_hosts(workdir):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        launch = "--coordinator", f"127.0.0.1:{free.getsockname()[1]}", "--processes", "2", "--process-id"
+    leader, other = map(finish, [python("-m", "depth_jax", *command(workdir), *launch, rank) for rank in "01"])
+    assert "2 x cpu" in leader and "Training" not in other
+    return leader
+
+
+def halfway(finished, workdir):
+    shutil.copytree(finished, workdir)
+    shutil.rmtree(workdir / "checkpoints/10")
+    (workdir / "model.safetensors").unlink()
+    return workdir
+
+
+def test_each_gives_the_same_weights_and_resumes_from_another(cli, tmp_path):
+    assert main(command(tmp_path / "one")) == 0
+    on_two_hosts(tmp_path / "two")
+    assert "Resuming from step 5" in on_four_devices(halfway(tmp_path / "two", tmp_path / "two-four"))
+    assert "Resuming from step 5" in cli(*command(halfway(tmp_path / "two", tmp_path / "two-one"))).out
+    if os.environ.get("DEPTH_JAX_TEST_ALL"):
+        on_four_devices(tmp_path / "four")
+        for source, resume in ("one", on_four_devices), ("one", on_two_hosts), ("four", on_two_hosts):
+            assert "Resuming" in resume(halfway(tmp_path / source, tmp_path / f"{source}-{resume.__name__}"))
+        assert "Resuming" in cli(*command(halfway(tmp_path / "four", tmp_path / "four-one"))).out
+    expected = TrainedModel.load(tmp_path / "one").variables
+    for workdir in tmp_path.iterdir():
+        chex.assert_trees_all_close(TrainedModel.load(workdir).variables, expected, atol=1e-5, rtol=1e-4)
+        assert (workdir / "metrics.jsonl").read_text().count("\n") == 2
+
+
+def test_the_step_gives_the_same_weights_under_pmap():
+    finish(python("-c", PMAP, devices=4))
+
+
+def test_an_incomplete_launch_is_refused(cli, tmp_path):
+    assert cli(*command(tmp_path), "--processes", 2).refused("--coordinator", "--process-id")
