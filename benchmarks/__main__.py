@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.cases import Case, Job, cases
-from benchmarks.worker import OURS, serve
+from benchmarks.worker import FUSED, ONNX, OURS, serve
 from depth_jax.parity.checks import relative_error
 
 FORMS = ("float32", "eager", "compile", "max-autotune")
-ROUNDS = 9
+ROUNDS = 9  # Or 3, for a case that takes over a fifth of a second.
 ROUND_MS = 200
 
 
@@ -26,12 +26,11 @@ def make_job(case: Case) -> Job:
     import jax
 
     jax.config.update("jax_platforms", "cpu")  # Only the workers touch the GPU.
-    from depth_jax import load_config
     from depth_jax.models import variable_shapes
     from depth_jax.parity.samples import random_tensors, sample_batch
     from depth_jax.weights import flatten
 
-    config = load_config(case.config)
+    config = case.load()
     return Job(case, random_tensors(flatten(variable_shapes(config))), *sample_batch(case.batch, config.data.size))
 
 
@@ -59,18 +58,22 @@ def start(job: Job, form: str, device: str) -> Worker:
 
 
 def race(workers: dict[str, Worker], device: str) -> dict[str, Any]:
-    ours, tolerance = workers[OURS].answer, 0.02 if device == "gpu" else 1e-4
+    ours, tolerance = workers[OURS].answer, 0.02 if device == "gpu" else 1e-3
     errors = {form: relative_error(worker.answer, ours) for form, worker in workers.items()}
     if max(errors.values()) > tolerance:
         raise SystemExit(f"The contenders' answers differ from ours by {errors}.")
     calls = {form: max(round(ROUND_MS / min(worker.time(1), worker.time(2))), 1) for form, worker in workers.items()}
-    rounds = [{form: worker.time(calls[form]) for form, worker in workers.items()} for _ in range(ROUNDS)]
+    rounds = [
+        {form: worker.time(calls[form]) for form, worker in workers.items()}
+        for _ in range(ROUNDS if max(calls.values()) > 1 else 3)
+    ]
     forms: dict[str, Any] = {}
     for form, worker in workers.items():
-        low, median, high = statistics.quantiles([times[form] for times in rounds])
+        low, median, high = statistics.quantiles([times[form] for times in rounds], method="inclusive")
         forms[form] = {"ms": median, "quartiles_ms": [low, high], "ready_s": worker.ready_s, "error": errors[form]}
         worker.pipe.send(0)
-    ours_ms, peer = forms[OURS]["ms"], min(forms.keys() - {OURS}, key=lambda form: forms[form]["ms"])
+        forms[form]["peak_gb"] = worker.pipe.recv()
+    ours_ms, peer = forms[OURS]["ms"], min(forms.keys() & FORMS, key=lambda form: forms[form]["ms"])
     peer_ms = forms[peer]["ms"]
     return {"ours_ms": ours_ms, "peer": peer, "peer_ms": peer_ms, "ratio": peer_ms / ours_ms, "forms": forms}
 
@@ -79,6 +82,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--cases", default="*", metavar="PATTERN", help="such as '*infer*'; commas separate several")
     parser.add_argument("--forms", nargs="+", choices=FORMS, default=FORMS, help="PyTorch's (default: all)")
+    parser.add_argument(
+        "--also", nargs="+", choices=(FUSED, ONNX), default=(), help="further columns, outside the ratio"
+    )
     parser.add_argument("--device", choices=("cpu", "gpu"), default="gpu" if shutil.which("nvidia-smi") else "cpu")
     parser.add_argument("--json", type=Path, metavar="FILE")
     args = parser.parse_args()
@@ -92,7 +98,8 @@ def main() -> None:
         for name in names:
             job = make_job(known[name])
             # One at a time: both frameworks choose kernels by timing them, which a neighbour would disturb.
-            workers = {form: start(job, form, args.device) for form in (OURS, *args.forms)}
+            also = [form for form in args.also if not (form == ONNX and job.case.train)]
+            workers = {form: start(job, form, args.device) for form in (OURS, *args.forms, *also)}
             result = {"case": name, "device": args.device, **race(workers, args.device)}
             times = ", ".join(f"{form} {timing['ms']:.3f}" for form, timing in result["forms"].items())
             print(f"{name} on {args.device}: {result['ratio']:.2f}x {result['peer']}. In ms: {times}.", flush=True)

@@ -1,26 +1,35 @@
 """The reference network in every form that a PyTorch expert would try."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from benchmarks.cases import Contender, Job
-from depth_jax import load_config
-from depth_jax.reference import weights
-from depth_jax.reference.cgn import CGN
+from benchmarks.worker import ONNX
+from depth_jax import reference
+from depth_jax.reference import bgrid, cgn, encoders, weights
 
 
 def prepare(job: Job, form: str, device: str) -> Contender:
     """Every form but "float32" is channels-last, and on a GPU, half precision inside one CUDA graph."""
     tuned, cuda = form != "float32", device == "gpu"
     torch.backends.cudnn.benchmark = True
-    model = CGN(load_config(job.case.config).model.to_dict())
+    model: Any = reference.build(job.case.load().model.to_dict())
     weights.load(model, job.tensors)
-    model.head.enlarge_last = True
+    if not job.case.train:
+        _fold(model)
     layout = torch.channels_last if tuned else torch.contiguous_format
-    model.to("cuda" if cuda else "cpu", memory_format=layout)  # type: ignore[call-overload]
+    for layer in model.to("cuda" if cuda else "cpu").modules():
+        if isinstance(layer, cgn.Head):
+            layer.enlarge_last = True
+        elif tuned and isinstance(layer, nn.Conv2d | nn.Conv3d | nn.ConvTranspose3d):
+            layer.to(memory_format=layout if layer.weight.ndim == 4 else torch.channels_last_3d)  # type: ignore[call-overload]
+    if form == ONNX:
+        return _onnx(model, np.rint(255 * job.images).astype(np.uint8))
 
     def optimize(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         options: dict[str, Any] = {"freezing": not job.case.train, "max_autotune": form == "max-autotune"}
@@ -43,19 +52,55 @@ def prepare(job: Job, form: str, device: str) -> Contender:
     )
 
 
-def _inference(model: CGN, images: Tensor, optimize: Callable, *, half: bool) -> Callable[[], Tensor]:
-    units: list[Any] = list(model.eval().modules())
-    for unit in units:
-        if isinstance(getattr(unit, "conv", None), nn.Conv2d):
-            unit.conv, unit.norm = nn.utils.fuse_conv_bn_eval(unit.conv, unit.norm), nn.Identity()
+def _fold(model: nn.Module) -> None:
+    """Each BatchNorm into the convolution just before it, and each adapter into its layer."""
+    pairs = {
+        nn.Sequential: [("conv", "norm")],
+        bgrid.Stage: [("conv1", "norm1"), ("conv2", "norm2")],
+        bgrid.Refine: [("adapt", "norm1"), ("out", "norm2")],
+    }
+    for unit in list(model.eval().modules()):
+        for conv, norm in pairs.get(type(unit), []):
+            if hasattr(unit, conv):
+                setattr(unit, conv, nn.utils.fuse_conv_bn_eval(getattr(unit, conv), getattr(unit, norm)))
+                setattr(unit, norm, nn.Identity())
+        if isinstance(unit, encoders.AdaptedLinear) and unit.rank:
+            unit.weight.data, unit.rank = (unit.weight + (unit.adapter_in @ unit.adapter_out).T).detach(), 0
+
+
+def _onnx(model: nn.Module, images: np.ndarray) -> Contender:
+    import onnxruntime
+
+    class FromBytes(nn.Sequential):
+        def forward(self, input: Tensor) -> Tensor:
+            return super().forward(input.permute(0, 3, 1, 2) / 255)
+
+    program: Any = torch.onnx.export(
+        FromBytes(model).eval(), (torch.from_numpy(images),), input_names=["image"], verbose=False
+    )
+    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
+    call = functools.partial(session.run, None, {"image": images})
+    return Contender(call()[0], call, lambda _: None)
+
+
+def _inference(model: nn.Module, images: Tensor, optimize: Callable, *, half: bool) -> Callable[[], Tensor]:
     if half:
-        model.bfloat16().head.float()
+        for name, layer in model.bfloat16().named_modules():
+            if name.endswith("head"):
+                layer.float()
     forward = optimize(lambda images: model(images / 255))
     return torch.no_grad()(lambda: forward(images))
 
 
-def _training(model: CGN, images: Tensor, depths: Tensor, optimize: Callable, *, half: bool) -> Callable[[], Tensor]:
-    optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9, weight_decay=1e-4, fused=True)
+def _training(model: Any, images: Tensor, depths: Tensor, optimize: Callable, *, half: bool) -> Callable[[], Tensor]:
+    for stage in filter(None, (getattr(model, name, None) for name in ("geometry", "guide_net"))):
+        stage.eval().requires_grad_(False)
+    if any("adapter" in name for name, _ in model.named_parameters()):
+        for name, weight in model.encoder.named_parameters():
+            weight.requires_grad_("adapter" in name)
+    optimizer = torch.optim.SGD(
+        [x for x in model.parameters() if x.requires_grad], 1e-3, momentum=0.9, weight_decay=1e-4, fused=True
+    )
 
     @optimize
     def objective(images: Tensor, depths: Tensor) -> Tensor:

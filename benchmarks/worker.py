@@ -1,23 +1,26 @@
 """One contender in a process of its own, so that frameworks share neither memory pools nor threads."""
 
 import os
+import resource
+import sys
 import time
 from multiprocessing.connection import Connection
 
 from benchmarks.cases import Job
 
-OURS = "depth-jax"
+OURS, FUSED, ONNX = "depth-jax", "fused", "onnxruntime"
 
 
 def serve(parent: Connection, form: str, device: str) -> None:
-    """Sends its answer and compile time when ready, then the milliseconds per call for each count it is sent."""
+    """Sends its answer and compile time when ready, then the milliseconds per call for each count it is sent,
+    and after a count of 0, its peak memory in GB."""
     job: Job = parent.recv()
     start = time.perf_counter()
-    if form == OURS:
+    if form in (OURS, FUSED):
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
         from benchmarks import ours
 
-        contender = ours.prepare(job)
+        contender = ours.prepare(job, "fused" if form == FUSED else "auto")
     else:
         from benchmarks import peer
 
@@ -29,3 +32,9 @@ def serve(parent: Connection, form: str, device: str) -> None:
             result = contender.call()
         contender.wait(result)
         parent.send(1e3 * (time.perf_counter() - start) / calls)
+    if device == "cpu":
+        parent.send(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)
+    elif form in (OURS, FUSED):
+        parent.send(sys.modules["jax"].devices()[0].memory_stats()["peak_bytes_in_use"] / 1e9)
+    else:
+        parent.send(sys.modules["torch"].cuda.max_memory_allocated() / 1e9)

@@ -1,6 +1,8 @@
 """The convolutional blocks that encoders and decoders are made of."""
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -9,7 +11,7 @@ from jax.nn import relu6
 from jaxtyping import Array, Float
 
 from cgn_jax import kernels
-from cgn_jax.kernels import Moments, Path
+from cgn_jax.kernels import Moments, Path, deferred
 
 Map = Float[Array, "b h w c"]
 
@@ -101,17 +103,29 @@ class Conv(Block):
 
 
 class ConvNorm(Normalized):
-    """Convolution, BatchNorm and activation. With no `features` the convolution is depthwise."""
+    """Convolution, BatchNorm and activation. With no `features` the convolution is depthwise.
+
+    An `inner` layer feeds only another of these, so the fused path may leave its last two steps to that one.
+    """
 
     features: int | None
     size: int = 1
     stride: int = 1
     activation: Callable[[Array], Array] = nn.relu
+    inner: bool = False
 
     @nn.compact
-    def __call__(self, x: Map, *, train: bool) -> Map:
+    def __call__(self, x: Any, *, train: bool) -> Any:
         inputs, outputs = (x.shape[-1], self.features) if self.features else (1, x.shape[-1])
         kernel = self.param("kernel", kernel_init, (self.size, self.size, inputs, outputs))
+        is_folded = self.has_variable("params", "folded_bias")  # See `cgn_jax.fold`.
+        if self.kernels == "fused" and not is_folded:
+            x, stats = deferred.convolve(x, kernel, self.stride)
+            if train:
+                self.remember(stats, x)
+            affine = kernels.as_affine(stats if train else self.remembered(outputs), *self.affine(outputs))
+            x = deferred.Deferred(x, *affine, self.activation)
+            return x if self.inner else x.computed()
         if train:
             x, stats = kernels.convolve_and_normalize(
                 x, kernel, *self.affine(outputs), stride=self.stride, path=self.kernels
@@ -119,7 +133,7 @@ class ConvNorm(Normalized):
             self.remember(stats, x)
             return self.activation(x)
         x = kernels.convolve(x, kernel, stride=self.stride, path=self.kernels)
-        if self.has_variable("params", "folded_bias"):  # See `cgn_jax.fold`.
+        if is_folded:
             return self.activation(x + self.get_variable("params", "folded_bias").astype(x.dtype))
         return self.activation(kernels.normalize(x, self.remembered(outputs), *self.affine(outputs)))
 
@@ -134,10 +148,9 @@ class Separable(Block):
 
     @nn.compact
     def __call__(self, x: Map, *, train: bool) -> Map:
-        x = ConvNorm(None, self.size, self.stride, self.activation, kernels=self.kernels, name="depthwise")(
-            x, train=train
-        )
-        return ConvNorm(self.features, activation=self.activation, kernels=self.kernels, name="project")(x, train=train)
+        layer = functools.partial(ConvNorm, activation=self.activation, kernels=self.kernels)
+        x = layer(None, self.size, self.stride, inner=True, name="depthwise")(x, train=train)
+        return layer(self.features, name="project")(x, train=train)
 
 
 class InvertedResidual(Block):
@@ -150,9 +163,14 @@ class InvertedResidual(Block):
 
     @nn.compact
     def __call__(self, x: Map, *, train: bool) -> Map:
+        if self.kernels == "fused":
+            y = deferred.inverted_residual(x, self.variables.get("params", {}), self.stride)
+            if y is not None:
+                return y
+        inner = functools.partial(ConvNorm, activation=relu6, inner=True, kernels=self.kernels)
         if self.hidden:
-            x = ConvNorm(self.hidden, activation=relu6, kernels=self.kernels, name="expand")(x, train=train)
-        x = ConvNorm(None, self.size, self.stride, relu6, kernels=self.kernels, name="depthwise")(x, train=train)
+            x = inner(self.hidden, name="expand")(x, train=train)
+        x = inner(None, self.size, self.stride, name="depthwise")(x, train=train)
         return ConvNorm(self.features, activation=identity, kernels=self.kernels, name="project")(x, train=train)
 
 

@@ -131,6 +131,7 @@ _CHOICES = {
     "model.grid.color": ("rgb", "gray"),
     "model.grid.slice": ("trilinear", "nearest"),
     "model.guides.source": ("guidenet", "files"),
+    "train.kernels": ("auto", "plain", "fused"),
     "loss.name": ("l1_ssim", "log_gradient", "mse"),
     "optimizer.name": ("sgd", "adamw"),
     "optimizer.schedule": ("staircase", "cosine"),

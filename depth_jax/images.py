@@ -118,7 +118,9 @@ def _from_array(array: np.ndarray) -> Pixels:
 
 def resize_photo(pixels: Pixels, size: Size) -> Pixels:
     """Antialiased bilinear resizing, which `jax.image.resize` matches to within rounding."""
-    return np.asarray(Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR))
+    # The width first, as `resample` does it. Left to itself, Pillow picks an order, which changes the rounding.
+    narrow = Image.fromarray(pixels).resize((size[1], len(pixels)), Image.Resampling.BILINEAR)
+    return np.asarray(narrow.resize(size[::-1], Image.Resampling.BILINEAR))
 
 
 def resize_prediction(depth: Depth, size: Size) -> Depth:

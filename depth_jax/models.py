@@ -1,6 +1,7 @@
 """From a config to a Flax module."""
 
 import functools
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,8 @@ from cgn_jax.kernels import Path
 from cgn_jax.network import TokenNeck
 from depth_jax import runtime
 from depth_jax.errors import UserError, choose
+
+logger = logging.getLogger(__name__)
 
 Variables = dict[str, Any]
 Model = CGN | BGUNet | BGESUNet | GuideNet
@@ -44,7 +47,10 @@ HEADS: Mapping[str, type[PaperHead | LogHead]] = {"paper": PaperHead, "log": Log
 def build_model(config: ConfigDict, *, path: Path = "auto", dtype: DType | None = None) -> Model:
     """The module that `config`, or its `model` section, describes. By default it takes this device's fast path."""
     model = config.get("model", config)
-    choose("path", path, dict.fromkeys(("auto", "plain")))
+    choose("path", path, dict.fromkeys(("auto", "plain", "fused")))
+    if path == "fused" and not runtime.can_fuse():
+        logger.warning("The fused kernels need an NVIDIA GPU since Ampere and the cuda extra, so XLA's will run.")
+        path = "auto"
     if model.name == "init":
         raise UserError("This config takes its network from a trained model. Name one with --init, in `train`.")
     builders = {"cgn": _cgn, "bgunet": _bgunet, "bgesunet": _bgesunet, "guidenet": _guidenet}
@@ -53,6 +59,10 @@ def build_model(config: ConfigDict, *, path: Path = "auto", dtype: DType | None 
 
 def dtype_of(model: Model) -> DType:
     return model.dtype if isinstance(model, BGUNet) else model.encoder.dtype
+
+
+def path_of(model: Model) -> Path:
+    return model.kernels if isinstance(model, BGUNet) else model.encoder.kernels
 
 
 def needs_guide_files(model: Model) -> bool:
@@ -84,7 +94,7 @@ def _cgn(model: ConfigDict, path: Path, dtype: DType) -> Model:
 
 def _bgunet(model: ConfigDict, path: Path, dtype: DType) -> BGUNet:
     grid = model.grid.to_dict() | {"widths": tuple(model.grid.widths)}
-    return BGUNet(**grid, max_depth=model.max_depth, dtype=dtype, kernels=path)
+    return BGUNet(**grid, max_depth=model.max_depth, dtype=dtype, kernels="plain" if path == "plain" else "auto")
 
 
 def _bgesunet(model: ConfigDict, path: Path, dtype: DType) -> Model:
@@ -111,7 +121,7 @@ def _is_guided(inputs: Sequence[str]) -> bool:
 def _encoder(model: ConfigDict, path: Path, dtype: DType) -> encoders.Encoder:
     encoder = choose("model.encoder", model.encoder, ENCODERS)(dtype=dtype, kernels=path)
     if isinstance(encoder, encoders.DINOv2):
-        flash = path == "auto" and dtype == jnp.bfloat16 and runtime.is_ampere_or_later()
+        flash = path != "plain" and dtype == jnp.bfloat16 and runtime.is_ampere_or_later()
         return encoder.clone(rank=model.adapter_rank, drop_path=model.drop_path, attention="cudnn" if flash else "xla")
     if model.adapter_rank or model.drop_path:
         raise UserError(

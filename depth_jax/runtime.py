@@ -1,5 +1,6 @@
 """What is fastest on the machine at hand."""
 
+import importlib.util
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -24,6 +25,11 @@ def is_cuda() -> bool:
 
 def is_ampere_or_later() -> bool:
     return is_cuda() and float(jax.local_devices()[0].compute_capability) >= 8
+
+
+def can_fuse() -> bool:
+    """Whether the Triton kernels can run: on an NVIDIA GPU since Ampere, with the `cuda` extra."""
+    return is_ampere_or_later() and importlib.util.find_spec("jax_triton") is not None
 
 
 def best_dtype() -> jax.typing.DTypeLike:

@@ -1,7 +1,8 @@
 """The one place that decides how a convolution and its BatchNorm are computed.
 
 Every path computes the same function of the same parameters. "plain" is the textbook form and the
-oracle of the others; "auto" is the fastest known form for the platform being compiled for.
+oracle of the others; "auto" is the fastest known form for the platform being compiled for. "fused" adds
+Triton kernels for NVIDIA GPUs; see `deferred`.
 """
 
 from typing import Any, Literal, NamedTuple
@@ -12,7 +13,7 @@ from jaxtyping import Array, Float
 
 from cgn_jax.kernels import depthwise, plain
 
-Path = Literal["auto", "plain"]
+Path = Literal["auto", "plain", "fused"]
 
 EPSILON = 1e-5
 BATCH_AXIS = "batch"  # Under a `pmap` or `shard_map` axis of this name, batch statistics span it.
@@ -62,14 +63,24 @@ def batch_mean(x: Any) -> Any:
 def moments(x: Float[Array, "b h w c"]) -> Moments:
     """Batch statistics. Both sums come from one pass over `x`."""
     x = widen(x)
-    mean, square = batch_mean((x.mean((0, 1, 2)), jnp.square(x).mean((0, 1, 2))))
+    return from_means(x.mean((0, 1, 2)), jnp.square(x).mean((0, 1, 2)))
+
+
+def from_means(mean: Array, square: Array) -> Moments:
+    """From this device's means of x and of x**2."""
+    mean, square = batch_mean((mean, square))
     return Moments(mean, jnp.maximum(square - jnp.square(mean), 0.0))
 
 
-def normalize(x: Float[Array, "b h w c"], stats: Moments, scale: Array, bias: Array) -> Float[Array, "b h w c"]:
-    """BatchNorm with the given statistics."""
+def as_affine(stats: Moments, scale: Array, bias: Array) -> tuple[Array, Array]:
+    """BatchNorm with the given statistics, as a gain and a shift."""
     gain = scale * jax.lax.rsqrt(stats.var + EPSILON)
-    return (x * gain + (bias - stats.mean * gain)).astype(x.dtype)
+    return gain, bias - stats.mean * gain
+
+
+def normalize(x: Float[Array, "b h w c"], stats: Moments, scale: Array, bias: Array) -> Float[Array, "b h w c"]:
+    gain, shift = as_affine(stats, scale, bias)
+    return (x * gain + shift).astype(x.dtype)
 
 
 def convolve_and_normalize(
@@ -77,7 +88,7 @@ def convolve_and_normalize(
 ) -> tuple[Float[Array, "b h/stride w/stride o"], Moments]:
     """Convolution, then BatchNorm by the batch's own statistics, which are returned too."""
     size, _, inputs, outputs = kernel.shape
-    if path == "auto" and size == stride == 1 and outputs >= 4 * inputs:
+    if path != "plain" and size == stride == 1 and outputs >= 4 * inputs:
         return _expand_and_normalize(x, kernel[0, 0], scale, bias)
     y = convolve(x, kernel, stride=stride, path=path)
     stats = moments(y)
@@ -89,15 +100,20 @@ def _pointwise(x: Array, w: Float[Array, "i o"]) -> Array:
     return (x.reshape(-1, len(w)) @ w).reshape(*x.shape[:-1], -1)
 
 
-def _expand_and_normalize(x: Array, w: Float[Array, "i o"], scale: Array, bias: Array) -> tuple[Array, Moments]:
-    """Takes the statistics of x @ w from the narrow x, so the wide result is written once and never reread."""
+def expansion_moments(x: Array, w: Float[Array, "i o"]) -> tuple[Array, Moments]:
+    """`x` less its mean, and the statistics of x @ w, taken from the narrow x."""
     mean = batch_mean(widen(x).mean((0, 1, 2)))
     centred = (x - mean).astype(x.dtype)
     covariance = batch_mean(_covariance(centred.reshape(-1, len(w))))
     var = jnp.maximum(jnp.sum(w * jnp.matmul(covariance, w, precision="highest"), axis=0), 0.0)
-    folded = w * scale * jax.lax.rsqrt(var + EPSILON)
-    y = _pointwise(centred, folded.astype(x.dtype)) + bias.astype(x.dtype)
-    return y, Moments(jnp.sum(mean[:, None] * w, axis=0), var)
+    return centred, Moments(jnp.sum(mean[:, None] * w, axis=0), var)
+
+
+def _expand_and_normalize(x: Array, w: Float[Array, "i o"], scale: Array, bias: Array) -> tuple[Array, Moments]:
+    """The wide result is written once and never reread."""
+    centred, stats = expansion_moments(x, w)
+    folded = w * as_affine(stats, scale, bias)[0]
+    return _pointwise(centred, folded.astype(x.dtype)) + bias.astype(x.dtype), stats
 
 
 @jax.custom_vjp

@@ -91,6 +91,7 @@ DEFAULTS = {
         "steps": 11_130,  # 30 epochs of 47,584 frames.
         "batch_size": 128,  # Over all devices and accumulated parts.
         "accumulate": 1,
+        "kernels": "auto",  # "plain" is the textbook form, and "fused" adds Triton kernels on NVIDIA GPUs.
         "freeze": (),  # Parts that do not learn, such as "encoder" or "decoder/tail".
         "cached_views": 0,  # Above 0, trains on this many fixed views of each frame, computed once.
         "log_every": 50,

@@ -55,7 +55,13 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "train.validate_every": 700,
     },
     "geometry": {**_GRID, "model.name": "bgunet", "optimizer.learning_rate": 1e-3},
-    "bgrid": {**_GRID, "model.name": "bgesunet", "model.encoder": "resnet18", "optimizer.learning_rate": 3e-4},
+    "bgrid": {
+        **_GRID,
+        "model.name": "bgesunet",
+        "model.encoder": "resnet18",
+        "optimizer.learning_rate": 3e-4,
+        "train.steps": 600,
+    },
     "indoor_base": {
         **_ANY_PHOTO,
         "model.encoder": "dinov2_small",

@@ -21,7 +21,9 @@ from depth_jax.reference import losses as reference_losses
 from depth_jax.reference import upsamplers as reference_upsamplers
 
 
-def check_function(ours: Callable[..., Any], theirs: Callable[..., Any], *inputs: np.ndarray) -> list[Check]:
+def check_function(
+    ours: Callable[..., Any], theirs: Callable[..., Any], *inputs: np.ndarray, gradients: bool = True
+) -> list[Check]:
     """The output, and the gradient in every input."""
     tensors = [torch.tensor(x, requires_grad=True) for x in inputs]
     expected = theirs(*tensors)
@@ -30,17 +32,20 @@ def check_function(ours: Callable[..., Any], theirs: Callable[..., Any], *inputs
 
     @jax.jit
     def run(*inputs: jax.Array) -> Any:
+        if not gradients:
+            return ours(*inputs), ()
         output, backward = jax.vjp(ours, *inputs)
         return output, backward(slope)
 
     with jax.default_matmul_precision("highest"):
-        output, gradients = run(*inputs)
-    names = [f"input {index}" for index in range(len(inputs))]
-    found, wanted = (dict(zip(names, x, strict=True)) for x in (gradients, [np.asarray(x.grad) for x in tensors]))
-    return [
-        compare("output", {"output": output}, {"output": expected.detach().numpy()}, OUTPUT_TOLERANCE),
-        compare("gradients", found, wanted, GRADIENT_TOLERANCE),
-    ]
+        output, slopes = run(*inputs)
+    checks = [compare("output", {"output": output}, {"output": expected.detach().numpy()}, OUTPUT_TOLERANCE)]
+    if gradients:
+        found, wanted = (
+            {f"input {i}": np.asarray(x) for i, x in enumerate(xs)} for xs in (slopes, [x.grad for x in tensors])
+        )
+        checks.append(compare("gradients", found, wanted, GRADIENT_TOLERANCE, zeros=len(inputs) > 2))
+    return checks
 
 
 def _normal(*shape: int, seed: int = 0) -> np.ndarray:

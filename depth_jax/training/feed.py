@@ -20,6 +20,7 @@ from depth_jax.camera import Size
 from depth_jax.data.batches import Batch, Table, batches, from_columns, from_records
 from depth_jax.errors import UserError
 from depth_jax.files import PathLike
+from depth_jax.models import path_of
 from depth_jax.training.cache import cached_views
 from depth_jax.training.hosts import shardings
 from depth_jax.training.run import Run
@@ -38,7 +39,15 @@ def jit_step(task: Task, shape: Size | None) -> Any:
         return task.step(state, batch, tutor, shape)
 
     whole, split = shardings()
-    return runtime.jit(step, training=True, in_shardings=(whole, split, whole), out_shardings=whole, donate_argnums=0)
+    run = per_device(step) if path_of(task.model) == "fused" else step
+    return runtime.jit(run, training=True, in_shardings=(whole, split, whole), out_shardings=whole, donate_argnums=0)
+
+
+def per_device(step: Callable[..., Any]) -> Callable[..., Any]:
+    """XLA cannot partition a Triton kernel, so each device runs the step on its own share, as under `pmap`."""
+    whole, split = shardings()
+    specs = whole.spec, split.spec, whole.spec
+    return jax.shard_map(step, mesh=whole.mesh, in_specs=specs, out_specs=whole.spec, check_vma=False)
 
 
 def updates(run: Run, state: TrainState, cache: PathLike) -> Iterator[Update]:

@@ -10,6 +10,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
+from cgn_jax.kernels import BATCH_AXIS
 from depth_jax.errors import UserError
 
 
@@ -37,8 +38,8 @@ def is_leader() -> bool:
 
 def shardings() -> tuple[NamedSharding, NamedSharding]:
     """Data parallelism over every device: one sharding that replicates, and one that splits a batch."""
-    mesh = jax.make_mesh((jax.device_count(),), ("data",), axis_types=(AxisType.Auto,))
-    return NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("data"))
+    mesh = jax.make_mesh((jax.device_count(),), (BATCH_AXIS,), axis_types=(AxisType.Auto,))
+    return NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec(BATCH_AXIS))
 
 
 def largest(value: int) -> int:

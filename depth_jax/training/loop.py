@@ -22,7 +22,7 @@ from depth_jax.errors import UserError
 from depth_jax.evaluation import Scores
 from depth_jax.files import PathLike
 from depth_jax.model_file import FILE_NAME
-from depth_jax.models import dtype_of
+from depth_jax.models import dtype_of, path_of
 from depth_jax.training import feed, hosts, starting
 from depth_jax.training.logbook import EVENTS, Logbook
 from depth_jax.training.run import Run, gather
@@ -75,12 +75,16 @@ class Session:
     def begin(self, latest: int | None) -> None:
         run, device = self.run, jax.devices()[0].device_kind
         if self.book:
-            dtype = np.dtype(dtype_of(run.task.model)).name
-            logger.info("Training %s in %s on %d x %s.", run.task.config.model.name, dtype, jax.device_count(), device)
-            logger.info("%(frames)d frames of %(name)s, with %(held_out)d held out (%(held_out_by)s).", run.data)
+            dtype, path = np.dtype(dtype_of(run.task.model)).name, path_of(run.task.model)
+            logger.info("Computing in %s on %d x %s, on the %s path.", dtype, jax.device_count(), device, path)
+            logger.info(
+                "Training on %(frames)d frames of %(name)s, with %(held_out)d held out (%(held_out_by)s).", run.data
+            )
             versions = {name: importlib.metadata.version(name) for name in LIBRARIES}
             devices = {"device": device, "devices": jax.device_count(), "hosts": jax.process_count(), "dtype": dtype}
-            self.book.note_environment({"from_step": latest or 0, "seed": run.task.config.seed} | devices | versions)
+            self.book.note_environment(
+                {"from_step": latest or 0, "seed": run.task.config.seed} | devices | {"path": path} | versions
+            )
             if latest:
                 logger.info("Resuming from step %d.", latest)
         with hosts.together():

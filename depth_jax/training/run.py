@@ -59,7 +59,7 @@ def gather(config: ConfigDict, data_dir: DataDir) -> Run:
     init = TrainedModel.load(config.init) if config.init else None
     if init:
         config = finetuning.adopt_network(config, init)
-    model, (teacher, tutor) = build_model(config), _teacher(config)
+    model, (teacher, tutor) = build_model(config, path=config.train.kernels), _teacher(config)
     _check_fit(config, model, teacher)
 
     options = config.data

@@ -1,5 +1,6 @@
 """The weights that a run starts from: a trained model's, a pretrained encoder's, and those of earlier stages."""
 
+import logging
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from depth_jax.models import variable_shapes
 from depth_jax.pretrained import encoder_name, find_pretrained, fit_pretrained, read_pretrained
 from depth_jax.training.run import Run
 from depth_jax.weights import Tensors, check_tensors, flatten, is_backbone
+
+logger = logging.getLogger(__name__)
 
 SHIPPED_GUIDES: Path = SHIPPED / "guides" / "guidenet.safetensors"
 
@@ -40,6 +43,7 @@ def staged_weights(run: Run, folder: epath.Path, train: Callable[[ConfigDict, ep
     config, tensors = run.task.config, {}
     for part, source in _sources(run).items():
         if not source:
+            logger.info("Stage %s:", part)
             train(_STAGES[part](config), folder / part)
             tensors |= _as_part(config, part, folder / part)
     return tensors
@@ -53,7 +57,9 @@ def _sources(run: Run) -> dict[str, str]:
 
 def _guides_stage(config: ConfigDict) -> ConfigDict:
     shared = ("data.path", "data.depth_scale", "data.split_file", "data.guides", "data.validation", "seed")
-    stage = load_config("labeled:guides", {key: config[key] for key in (*shared, "train.batch_size")})
+    stage = load_config(
+        "labeled:guides", {key: config[key] for key in (*shared, "train.batch_size", "train.log_every")}
+    )
     stage.model.guides.update(config.model.guides)
     pretrained = "none" if config.model.pretrained == "none" else "hub"
     sizes = {"data.size": config.model.guides.size, "train.steps": config.stages.guides_steps}

@@ -24,7 +24,7 @@ VIEWS, STAGES = "views", "stages"
 # These may differ when a run resumes, since the weights do not depend on them.
 INCIDENTAL = (
     *("train/checkpoint_every", "train/log_every", "train/validate_every", "train/profile_steps"),
-    *("data/path", "data/split_file", "data/guides"),
+    *("data/path", "data/split_file", "data/guides", "train/kernels"),
 )
 
 

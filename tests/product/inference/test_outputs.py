@@ -60,7 +60,7 @@ def test_refining_moves_a_blurred_edge_onto_the_photos(monkeypatch, strip):
     monkeypatch.setattr(refining, "STRIP_PIXELS", strip)
     far = np.add(*np.indices((237, 322))) > 280
     photo, truth = np.uint8(np.dstack([40 + 150 * far] * 3)), np.float32(2 + 2 * far)
-    coarse = np.float32(2 + 2 * resize_photo(np.uint8(255 * far), (59, 80)) / 255)
+    coarse = np.float32(2 + resize_photo(np.uint8(255 * far), (59, 80)) / 127.5)
     refined, plain = refining.refine(coarse, photo), resize_prediction(coarse, far.shape)
     assert np.abs(refined - truth).max() < 0.5 * np.abs(plain - truth).max()
     np.testing.assert_allclose(refining.refine(coarse**0, PHOTO), 1, atol=1e-5)

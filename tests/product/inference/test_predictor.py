@@ -93,6 +93,7 @@ def test_no_output_replaces_an_input_or_another_output(cli, folder, tmp_path):
     assert {path.stem for path in tmp_path.glob("out/*")} == {"0002_jpg", "0002_png", "rgb_0003", "depth_0003"}
 
 
+@pytest.mark.filterwarnings("ignore:Image size")  # pytest resets the filter that the package sets.
 def test_an_enormous_photo_is_refused_from_its_header(cli, tmp_path):
     Image.fromarray(PIXELS).save(tmp_path / "huge.bmp")
     with (tmp_path / "huge.bmp").open("r+b") as file:

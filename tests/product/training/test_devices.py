@@ -1,16 +1,21 @@
 """One device, four devices and two hosts train the same model."""
 
+import json
 import os
 import shutil
 import socket
 import subprocess
 import sys
 
-import chex
+import jax
+import numpy as np
 import pytest
 
+from depth_jax import load_config
 from depth_jax.cli import main
 from depth_jax.model_file import TrainedModel
+from depth_jax.training.run import gather
+from depth_jax.weights import flatten
 
 pytestmark = pytest.mark.xdist_group("devices")
 
@@ -27,10 +32,12 @@ from depth_jax.parity.samples import random_tensors, sample_batch
 from depth_jax.training.task import Task
 from depth_jax.weights import flatten
 
+jax.config.update("jax_enable_x64", True)  # So that no rounding can hide a fault.
 config = load_config("demo", {"optimizer.name": "sgd", "optimizer.learning_rate": 1e-4, "optimizer.warmup_steps": 0})
-task = Task(config, build_model(config), Framing((32, 32), 1.0, 1.0, 1.0, False), max_depth=10.0)
-state = jax.jit(task.initial_state)(jax.random.key(0), random_tensors(flatten(variable_shapes(config))))
-images, depths = sample_batch(8, (32, 32))
+task = Task(config, build_model(config, dtype=float), Framing((32, 32), 1.0, 1.0, 1.0, False), max_depth=10.0)
+weights = jax.tree.map(lambda x: x.astype(float), random_tensors(flatten(variable_shapes(config))))
+state = jax.jit(task.initial_state)(jax.random.key(0), weights)
+images, depths = map(np.float64, sample_batch(8, (32, 32)))
 depths[:3, 4:] = 0  # Devices hold unequal numbers of valid pixels.
 views, step = {"image": images, "depth": depths}, lambda state, views: task.step(state, views, None, None)[0]
 copies = jax.tree.map(lambda x: np.stack([x] * 4), state)
@@ -40,7 +47,7 @@ for _ in range(10):
     state, copies = one(state, views), many(copies, shares)
 assert max(abs(x - start[name]).max() for name, x in state.learnt.items()) > 3e-4
 last = jax.tree.map(lambda x: x[3], jax.device_get(copies.tensors))
-chex.assert_trees_all_close(last, state.tensors, atol=1e-5, rtol=1e-4)
+chex.assert_trees_all_close(last, state.tensors, atol=1e-10, rtol=0)
 """
 
 
@@ -91,10 +98,19 @@ def test_each_gives_the_same_weights_and_resumes_from_another(cli, tmp_path):
         for source, resume in ("one", on_four_devices), ("one", on_two_hosts), ("four", on_two_hosts):
             assert "Resuming" in resume(halfway(tmp_path / source, tmp_path / f"{source}-{resume.__name__}"))
         assert "Resuming" in cli(*command(halfway(tmp_path / "four", tmp_path / "four-one"))).out
-    expected = TrainedModel.load(tmp_path / "one").variables
-    for workdir in tmp_path.iterdir():
-        chex.assert_trees_all_close(TrainedModel.load(workdir).variables, expected, atol=1e-5, rtol=1e-4)
-        assert (workdir / "metrics.jsonl").read_text().count("\n") == 2
+    task = gather(load_config("demo", SETTINGS | {"data.path": "generated-rooms:24"}), None).task
+    start = jax.jit(task.initial_state)(jax.random.key(0, impl="rbg"), {}).learnt
+
+    def outcome(workdir):
+        tensors = flatten(TrainedModel.load(workdir).variables)
+        losses = [json.loads(line)["loss"] for line in (workdir / "metrics.jsonl").read_text().splitlines()]
+        return np.concatenate([np.ravel(tensors[name] - start[name]) for name in start]), losses
+
+    moves, losses = outcome(tmp_path / "one")
+    for found, theirs in map(outcome, tmp_path.iterdir()):
+        # Rounding tips the odd ReLU, which changes a gradient by far more than the rounding itself.
+        assert np.abs(found - moves).max() < 1e-4 and np.linalg.norm(found - moves) < 0.02 * np.linalg.norm(moves)
+        assert theirs == pytest.approx(losses, rel=2e-4)
 
 
 def test_the_step_gives_the_same_weights_under_pmap():

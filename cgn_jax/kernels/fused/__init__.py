@@ -1,0 +1,1 @@
+"""BatchNorm fused into convolutions, as Triton kernels for NVIDIA GPUs. Importing this needs Triton."""
