@@ -49,7 +49,7 @@ def cases(device: str) -> dict[str, Case]:
         "bgunet": ("bgrid_nyu:geometry" if gpu else "labeled:geometry", 4),
         "bgesunet": ("bgrid_nyu:full" if gpu else "labeled:bgrid", 4),
     }
-    known = {}
+    known: dict[str, Case] = {}
     for name, (config, training, *batches) in networks.items():
         known |= {f"{name}-infer-b{batch}": Case(config, False, batch) for batch in (1, *batches)}
         known[f"{name}-train-b{training}"] = Case(config, True, training)

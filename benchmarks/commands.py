@@ -53,7 +53,7 @@ def main() -> None:
             writer.release()
         predict = "predict", "--model", "indoor-tiny", "--out", root / "out"
         measure(*predict, root / "photos/0.jpg")
-        cases = {
+        cases: dict[str, list[object]] = {
             "--help": ["--help"],
             "one photo": [*predict, root / "photos/0.jpg"],
             "1,000 photos as npy": [*predict, root / "photos", "--save", "npy"],

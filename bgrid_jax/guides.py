@@ -53,8 +53,8 @@ class GuideNet(nn.Module):
     def __call__(self, image: Image, *, train: bool) -> GuideLogits:
         image = resize(image, self.size)
         maps = self.encoder(image, train=False)
-        x = None
-        for stride in (32, 16, 8, 4):
+        x = Refine(self.width, name="refine32")(maps[32], None, train=train)
+        for stride in (16, 8, 4):
             x = Refine(self.width, name=f"refine{stride}")(maps[stride], x, train=train)
         x = nn.relu(x)
         labels = conv(x, self.classes, 1, bias=0.0, name="labels")

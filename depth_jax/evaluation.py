@@ -38,6 +38,7 @@ def evaluate(
     protocol: str = WHOLE_FRAME.name,
     align: str = "none",
     flip: bool = False,
+    refine: bool = False,
     allow_subset: bool = False,
     depth_scale: float | None = None,
     split_file: PathLike | None = None,
@@ -53,8 +54,8 @@ def evaluate(
     choose("alignment", align, ALIGNMENTS)
     if (model is None) == (predictions is None):
         raise UserError("Give either a model or a folder of predictions.")
-    if flip and predictions is not None:
-        raise UserError("Flip averaging runs a model twice, so it cannot apply to saved predictions. Leave out --flip.")
+    if (flip or refine) and predictions is not None:
+        raise UserError("--flip and --refine change how a model is run, so they cannot apply to saved predictions.")
     dataset = open_dataset(data, depth_scale=depth_scale, split_file=split_file, truth=rules.truth)
     frames = dataset.split(split)
     _check_supported(rules, dataset, frames, allow_subset)
@@ -63,7 +64,7 @@ def evaluate(
         predictor, flip = model if isinstance(model, Predictor) else Predictor.load(model), flip or rules.flip
         if predictor.needs_guides:
             frames = [frame.with_maps(Path(guides or data), GUIDES) for frame in frames]
-        predict = from_model(predictor, rules, flip=flip)
+        predict = from_model(predictor, rules, flip=flip, refine=refine)
     else:
         predict = _from_files(Path(predictions or ""), frames)
     stored = examples(dataset, frames, data_dir)
@@ -73,7 +74,7 @@ def evaluate(
             Path(details), rows, stored, lambda example: rules.pair(predict(example), example.depth, align), rules
         )
     method = {"protocol": protocol, "truth": dataset.truth, "crop": rules.crop, "cap": rules.cap}
-    return method | {"align": align, "flip": flip, "pooled": rules.pooled} | _summarize(rows, rules)
+    return method | {"align": align, "flip": flip, "refine": refine, "pooled": rules.pooled} | _summarize(rows, rules)
 
 
 def score(predict: Predict, frames: Sequence[Example], protocol: Protocol = WHOLE_FRAME) -> Scores:
@@ -99,9 +100,11 @@ def score_each(predict: Predict, frames: Sequence[Example], protocol: Protocol, 
     return rows
 
 
-def from_model(predictor: Predictor, protocol: Protocol = WHOLE_FRAME, *, flip: bool = False) -> Predict:
+def from_model(
+    predictor: Predictor, protocol: Protocol = WHOLE_FRAME, *, flip: bool = False, refine: bool = False
+) -> Predict:
     def run(example: Example) -> Depth:
-        return predictor(example.image, camera=example.camera, guides=example.maps or None).depth
+        return predictor(example.image, camera=example.camera, guides=example.maps or None, refine=refine).depth
 
     def predict(example: Example) -> Depth:
         if example.camera.assumed:
@@ -136,7 +139,7 @@ def _write_details(
     write_text(f"{stem}_images.csv", text.getvalue())
     order = sorted(range(len(rows)), key=lambda index: -rows[index].get("abs_rel", -1))
     worst = [frames[index] for index in order[:WORST]]
-    panels = [(example.image, *(np.float32(x) for x in pair(example)[::-1])) for example in worst]
+    panels = [(x.image, np.float32(g), np.float32(p)) for x, (p, g) in zip(worst, map(pair, worst), strict=True)]
     captions = [f"{rows[index]['name']}: AbsRel {rows[index].get('abs_rel', np.nan):.2f}" for index in order[:WORST]]
     pictures.save_picture(f"{stem}_worst.png", pictures.comparison(panels, captions))
 

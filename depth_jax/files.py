@@ -16,12 +16,12 @@ DRAFT = re.compile(r"\.\d+\..+")  # The name of a file that `replacing` has not 
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[epath.Path]:
     """Yields a hidden sibling of `path` to write, which takes its place only if the block succeeds."""
-    path = epath.Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.parent / f".{os.getpid()}.{path.name}"
+    target = epath.Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.parent / f".{os.getpid()}.{target.name}"
     try:
         yield draft
-        draft.replace(path)
+        draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
 

@@ -89,7 +89,7 @@ def _exif_focal(image: Image.Image) -> float | None:
     exif, tag = image.getexif().get_ifd(ExifTags.IFD.Exif), ExifTags.Base
 
     def number(key: int) -> float:
-        return float(value) if isinstance(value := exif.get(key), numbers.Real) and 0 < value < math.inf else 0.0
+        return float(value) if isinstance(value := exif.get(key), numbers.Real) and 0 < float(value) < math.inf else 0.0
 
     if film := number(tag.FocalLengthIn35mmFilm):
         return film * math.hypot(*image.size) / FILM_DIAGONAL

@@ -154,7 +154,8 @@ def _affine(prediction: np.ndarray, truth: np.ndarray, valid: np.ndarray) -> np.
 
 
 def _affine_inverse(prediction: np.ndarray, truth: np.ndarray, valid: np.ndarray) -> np.ndarray:
-    return 1 / np.maximum(_affine(*(1 / np.maximum(x, NEAREST) for x in (prediction, truth)), valid), 1e-3)
+    p, g = (1 / np.maximum(x, NEAREST) for x in (prediction, truth))
+    return 1 / np.maximum(_affine(p, g, valid), 1e-3)
 
 
 ALIGNMENTS: dict[str, Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]] = {

@@ -84,6 +84,7 @@ def _parser() -> Parser:
         "--align", default="none", metavar="KIND", help="none (default), median, affine or affine-inverse"
     )
     evaluate.add_argument("--flip", action="store_true", help="average with the prediction for the mirrored photo")
+    evaluate.add_argument("--refine", action="store_true", help="as in predict")
     evaluate.add_argument("--allow-subset", action="store_true", help="accept a frame count other than the protocol's")
     evaluate.add_argument("--json", type=Path, metavar="FILE", help="write the scores here, and each image's beside it")
 

@@ -70,7 +70,7 @@ def train(args: Namespace) -> None:
 
 def evaluate(args: Namespace) -> None:
     """Score a model, or any tool's predictions."""
-    names = "predictions split protocol align flip allow_subset depth_scale split_file guides data_dir"
+    names = "predictions split protocol align flip refine allow_subset depth_scale split_file guides data_dir"
     options = {name: getattr(args, name) for name in names.split()}
     details = args.json and args.json.with_suffix("")
     scores = depth_jax.evaluate(args.model, args.data, details=details, **options)
@@ -82,6 +82,7 @@ def evaluate(args: Namespace) -> None:
         "pooled" if scores["pooled"] else "per image",
         "no rescaling" if args.align == "none" else f"{args.align} alignment, so not metric",
         "flip averaging" if scores["flip"] else "no flipping",
+        *(["refined"] if args.refine else []),
     ]
     print(f"{scores['protocol']} on {scores['images']} {args.split} frames{empty}: {', '.join(method)}.")
     _print_scores({str(args.model or args.predictions): scores})

@@ -106,7 +106,7 @@ class DepthFrames(tfds.core.ShardBasedBuilder):
         }
 
 
-class _Published(DepthFrames, skip_registration=True):
+class _Published(DepthFrames, skip_registration=True):  # type: ignore[call-arg]
     """Every split of a public data set, without loss. `source` is its folder, in any known layout."""
 
     DATASET = ""

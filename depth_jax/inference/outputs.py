@@ -42,14 +42,14 @@ def save_ply(path: Path, depth: Depth, photo: Pixels, camera: Camera) -> None:
     """In metres, with x right, y up and the camera looking along -z, as viewers expect."""
     stride = math.ceil(math.sqrt(depth.size / MOST_POINTS))
     depth, photo = depth[::stride, ::stride], photo[::stride, ::stride]
-    camera = Camera(*(x / stride for x in (camera.fx, camera.fy, camera.cx, camera.cy)))
+    camera = Camera(camera.fx / stride, camera.fy / stride, camera.cx / stride, camera.cy / stride)
     # Across a plane, the change in log depth per radian of view is the tangent of the angle it is seen at.
     across, down = (
         cv2.Sobel(np.log(depth), -1, *axis, scale=1 / 8, borderType=cv2.BORDER_REPLICATE) for axis in ((1, 0), (0, 1))
     )
     kept = np.hypot(across * camera.fx, down * camera.fy) < STEEPEST
     points = np.empty(kept.sum(), [("position", "<f4", 3), ("color", "u1", 3)])
-    points["position"], points["color"] = unproject(depth, camera)[kept] * np.float32([1, -1, -1]), photo[kept]
+    points["position"], points["color"] = unproject(depth, camera)[kept] * np.array([1, -1, -1], np.int8), photo[kept]
     properties = [*(f"float {axis}" for axis in "xyz"), *(f"uchar {color}" for color in ("red", "green", "blue"))]
     header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(points)}"]
     with replacing(path) as draft:

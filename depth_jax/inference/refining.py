@@ -12,7 +12,7 @@ from bgrid_jax import slice_grid, splat
 from depth_jax import runtime
 from depth_jax.images import Depth, Pixels, resize_prediction
 
-CELL = 3.0  # A cell's side, in pixels of the coarse map.
+CELL = 6.0  # A cell's side, in pixels of the coarse map. Larger ones sharpen more, but begin to cost accuracy.
 RANGE_STEP = 16
 STRIP_PIXELS = 1 << 20  # Slicing takes the photo in strips, so that memory stays flat.
 

@@ -34,7 +34,7 @@ class Smoother:
             old_grey, old_depth = (
                 cv2.remap(x, origins, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE) for x in self._past
             )  # type: ignore[call-overload]
-            change, gap = cv2.blur(np.float32(cv2.absdiff(grey, old_grey)), (5, 5)), old_depth - log_depth
+            change, gap = cv2.blur(cv2.absdiff(grey, old_grey).astype(np.float32), (5, 5)), old_depth - log_depth
             shift = MEMORY * np.exp(-np.square(change / LEVELS) - np.square(gap / LOG_DEPTH)) * gap
         self._past = grey, log_depth + shift
         return depth * resize_prediction(np.exp(shift), depth.shape)

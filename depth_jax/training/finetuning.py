@@ -2,7 +2,6 @@
 
 import dataclasses
 import statistics
-from collections.abc import Sequence
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -28,8 +27,8 @@ def adopt_network(config: ConfigDict, init: TrainedModel) -> ConfigDict:
 
 
 def adopt_framing(
-    config: ConfigDict, init: TrainedModel, frames: Sequence[Frame]
-) -> tuple[ConfigDict, Framing, Sequence[Frame]]:
+    config: ConfigDict, init: TrainedModel, frames: list[Frame]
+) -> tuple[ConfigDict, Framing, list[Frame]]:
     """The model keeps its focal length f0, and trains in the input shape that it would show these frames in."""
     framing = init.framing
     if not framing.calibrated or frames[0].camera.assumed:  # As in prediction, there is then no lens to correct for.
@@ -40,7 +39,7 @@ def adopt_framing(
     return config, dataclasses.replace(framing, relative_focal=camera.focal / max(size)), frames
 
 
-def rescaled(framing: Framing, init: TrainedModel, dataset: Dataset, frames: Sequence[Frame]) -> Framing:
+def rescaled(framing: Framing, init: TrainedModel, dataset: Dataset, frames: list[Frame]) -> Framing:
     """Takes the model's overall error of scale into its gains, so that learning need not spend its steps on that."""
     sample = [frame.decode(dataset.max_depth) for frame in spread(frames, 16)]
     rows = score_each(from_model(Predictor(init, specialize=False)), sample, WHOLE_FRAME)

@@ -40,7 +40,7 @@ def read_targets(paths: dict[str, Path]) -> Maps:
     if labels.max() > CLASSES:
         raise UserError(f"{paths['labels']} has the label {labels.max()}; GuideNet learns NYU's, from 0 to {CLASSES}.")
     labels = labels % CLASSES
-    unlabelled = np.uint8(labels == 0)
+    unlabelled = (labels == 0).astype(np.uint8)
     strips = unlabelled - cv2.morphologyEx(unlabelled, cv2.MORPH_OPEN, np.ones((3, 3)))
     _, nearest = cv2.distanceTransformWithLabels(strips, cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL)
     return {"labels": labels[strips == 0][nearest - 1]}
@@ -77,7 +77,7 @@ class GuideValidation(Validation):
     def __call__(self, trained: TrainedModel) -> tuple[Scores, Pixels]:
         model = build_model(trained.config)
         predict = functools.partial(_predict(model), jax.device_put(inference_variables(trained.variables, model)))
-        confusion, hits, strips = np.zeros((CLASSES, CLASSES)), np.zeros((2, 1024)), []
+        confusion, hits, strips = np.zeros((CLASSES, CLASSES)), np.zeros((2, 1024)), list[Pixels]()
         for example in self.frames:
             photo, truth = resize_photo(example.image, SIZE), (example.maps or {})["labels"][None]
             labels, edges, is_edge = jax.device_get(predict(photo[None], truth))

@@ -200,7 +200,7 @@ class Session:
             )
             raise UserError(
                 f"{what} is {float(value)} at step {step}, most likely from too high a rate. {kept}. "
-                "Lower optimizer.learning_rate, or set optimizer.clip_norm=1."
+                "In a new --workdir, lower optimizer.learning_rate or set optimizer.clip_norm=1."
             )
 
     def _profiled(self, steps: tqdm, start: int) -> Iterator[int]:

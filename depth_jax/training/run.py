@@ -45,7 +45,7 @@ class Run:
     def trained(self, state: TrainState, **scores: Any) -> TrainedModel:
         config = self.task.config
         tensors = {name: x for name, x in jax.device_get(state.tensors).items() if name != PROBE}
-        licences = {"data": f"the terms of {self.data['name']}"}
+        licences: dict[str, Any] = {"data": f"the terms of {self.data['name']}"}
         if self.init:
             licences["init"] = self.init.about.get("licences")
         elif (encoder := encoder_name(config.model)) and config.model.pretrained != "none":
@@ -115,7 +115,7 @@ def _check_fit(config: ConfigDict, model: Model, teacher: Teacher | None) -> Non
         raise UserError("train.cached_views is for a CGN on one host. Set it to 0.")
 
 
-def _with_maps(frames: Sequence[Frame], config: ConfigDict, model: Model) -> Sequence[Frame]:
+def _with_maps(frames: list[Frame], config: ConfigDict, model: Model) -> list[Frame]:
     folder = Path(config.data.guides or config.data.path).expanduser()
     if config.model.name == "guidenet":
         return [frame.with_maps(folder, ("labels",), guides.read_targets) for frame in frames]

@@ -27,7 +27,7 @@ def given_weights(run: Run) -> Tensors:
     if run.init:
         check_tensors(tensors := flatten(run.init.variables), expected, config.init)
         return tensors
-    tensors = {}
+    tensors = Tensors()
     if (encoder := encoder_name(config.model)) and config.model.pretrained != "none":
         path = find_pretrained(encoder, config.model.pretrained)
         tensors = fit_pretrained(read_pretrained(encoder, path), expected)
@@ -40,7 +40,7 @@ def given_weights(run: Run) -> Tensors:
 
 def staged_weights(run: Run, folder: epath.Path, train: Callable[[ConfigDict, epath.Path], object]) -> Tensors:
     """Those of the stages that were not given, each trained, resumed or found finished in a folder of its own."""
-    config, tensors = run.task.config, {}
+    config, tensors = run.task.config, Tensors()
     for part, source in _sources(run).items():
         if not source:
             logger.info("Stage %s:", part)
