@@ -4,6 +4,7 @@ import argparse
 import fnmatch
 import json
 import multiprocessing
+import os
 import shutil
 import statistics
 import time
@@ -15,6 +16,7 @@ import numpy as np
 
 from benchmarks.cases import Case, Job, cases
 from benchmarks.worker import FUSED, ONNX, OURS, serve
+from depth_jax.allocator import HUGE_PAGES
 from depth_jax.parity.checks import relative_error
 
 FORMS = ("float32", "eager", "compile", "max-autotune")
@@ -93,6 +95,7 @@ def main() -> None:
     if not names:
         parser.error(f"No case matches {args.cases!r}; the cases are {', '.join(known)}.")
 
+    os.environ.update(HUGE_PAGES)  # For every contender, as the command sets it.
     results = []
     try:
         for name in names:

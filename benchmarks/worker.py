@@ -7,6 +7,7 @@ import time
 from multiprocessing.connection import Connection
 
 from benchmarks.cases import Job
+from depth_jax.allocator import keep_small_blocks
 
 OURS, FUSED, ONNX = "depth-jax", "fused", "onnxruntime"
 
@@ -14,6 +15,7 @@ OURS, FUSED, ONNX = "depth-jax", "fused", "onnxruntime"
 def serve(parent: Connection, form: str, device: str) -> None:
     """Sends its answer and compile time when ready, then the milliseconds per call for each count it is sent,
     and after a count of 0, its peak memory in GB."""
+    keep_small_blocks()  # The product does this itself, and PyTorch gains from it too.
     job: Job = parent.recv()
     start = time.perf_counter()
     if form in (OURS, FUSED):

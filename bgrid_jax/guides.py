@@ -9,7 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from bgrid_jax.layers import Image, Map, batch_norm, conv, resize, widen
+from bgrid_jax import layers
+from bgrid_jax.layers import Image, Map, batch_norm, larger, resize, widen
+
+# PyTorch's default, a sixth of He's variance. Chained sums with no BatchNorm between them learn better from it.
+conv = functools.partial(layers.conv, init=nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform"))
 
 # PASCAL VOC's: a label's bits are dealt to red, green and blue in turn, from each one's top bit down.
 PALETTE = np.array(
@@ -82,9 +86,9 @@ class Refine(nn.Module):
 
 
 def _pool(x: Map) -> Map:
-    """5x5 max pooling at stride 1, an axis at a time. Its gradient is far faster than a sliding window's."""
+    """5x5 max pooling at stride 1, an axis at a time."""
     for axis in (1, 2):
         padded = jnp.pad(x, [(2, 2) if a == axis else (0, 0) for a in range(4)], constant_values=-jnp.inf)
         shifts = [jax.lax.slice_in_dim(padded, i, i + x.shape[axis], axis=axis) for i in range(5)]
-        x = functools.reduce(lambda a, b: jnp.where(a >= b, a, b), shifts)
+        x = functools.reduce(larger, shifts)
     return x

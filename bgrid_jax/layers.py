@@ -3,6 +3,7 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.nn.initializers import Initializer
 from jaxtyping import Array, Float
 
 Image = Float[Array, "b h w 3"]
@@ -23,14 +24,16 @@ def batch_norm(x: Array, *, train: bool, name: str) -> Array:
     return nn.BatchNorm(not train, momentum=0.9, dtype=x.dtype, axis_name=axis_name, name=name)(x)
 
 
-def conv(x: Map, features: int, size: int, *, name: str, bias: float | None = None) -> Map:
+def conv(
+    x: Map, features: int, size: int, *, name: str, bias: float | None = None, init: Initializer = kernel_init
+) -> Map:
     """For use inside a compact module. `bias` is where the bias starts, if there is to be one."""
     return nn.Conv(
         features,
         (size, size),
         use_bias=bias is not None,
         dtype=x.dtype,
-        kernel_init=kernel_init,
+        kernel_init=init,
         bias_init=nn.initializers.constant(bias or 0.0),
         conv_general_dilated=_product if size == 1 else None,
         name=name,
@@ -40,6 +43,11 @@ def conv(x: Map, features: int, size: int, *, name: str, bias: float | None = No
 def _product(x: Map, kernel: Float[Array, "1 1 c o"], *_: object, **__: object) -> Map:
     """A 1x1 convolution as a matrix product, which compiles and runs faster."""
     return (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:-1], -1)
+
+
+def larger(a: Array, b: Array) -> Array:
+    """For max pooling. A sliding window's gradient is slow, and a reduction's is 0 / 0 if XLA recomputes its input."""
+    return jnp.where(a >= b, a, b)
 
 
 def resize(x: Map, size: tuple[int, ...]) -> Map:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from bgrid_jax import conv3d
 from bgrid_jax.conv3d import Grid, Path
 from bgrid_jax.grid import Mode, slice_grid, splat
-from bgrid_jax.layers import HEAD_BIAS, Depth, Image, batch_norm, kernel_init, widen
+from bgrid_jax.layers import HEAD_BIAS, Depth, Image, batch_norm, kernel_init, larger, widen
 
 
 class Conv3D(nn.Module):
@@ -112,6 +112,7 @@ class BGUNet(nn.Module):
 
 
 def _pool(x: Grid) -> Grid:
-    """2x2x2 max pooling. The gradient of a reduction is far faster than that of a sliding window."""
-    batch, rows, columns, planes, channels = x.shape
-    return x.reshape(batch, rows // 2, 2, columns // 2, 2, planes // 2, 2, channels).max((2, 4, 6))
+    """2x2x2 max pooling, an axis at a time."""
+    for axis in (3, 2, 1):
+        x = larger(*jnp.unstack(x.reshape(*x.shape[:axis], -1, 2, *x.shape[axis + 1 :]), axis=axis + 1))
+    return x

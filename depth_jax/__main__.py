@@ -2,6 +2,6 @@
 
 import sys
 
-from depth_jax.cli import main
+from depth_jax.cli import script
 
-sys.exit(main())
+sys.exit(script())

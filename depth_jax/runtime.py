@@ -10,6 +10,10 @@ import jax
 import jax.numpy as jnp
 from jax.experimental.compilation_cache import compilation_cache
 
+from depth_jax.allocator import keep_small_blocks
+
+keep_small_blocks()
+
 # Replays a whole computation as one CUDA graph. Launching kernels singly dominates at small batches.
 COMMAND_BUFFERS = {
     "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL",

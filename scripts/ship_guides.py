@@ -25,7 +25,8 @@ def main() -> None:
         open_dataset(args.data),
     )  # Scores are of the weights as they ship.
     scores = {}
-    for name, frames in {"train": dataset.hold_out(0.1)[0], "test": dataset.split("test")}.items():
+    for name in ("train", "test"):
+        frames = dataset.split(name)
         examples = [frame.with_maps(args.data, ("labels",), read_targets).decode() for frame in frames[::4]]
         scores[name], _ = GuideValidation(examples)(rounded)
     dataclasses.replace(rounded, about=rounded.about | {"scores": scores}).save(SHIPPED_GUIDES, shipped=True)

@@ -63,7 +63,11 @@ class Layer(nn.Module):
 
 def _attend(q: Array, k: Array, v: Array, attention: Attention) -> Array:
     if attention == "xla":
-        return nn.dot_product_attention(q, k, v)
+        q, k, v = (x.swapaxes(1, 2) for x in (q * q.shape[-1] ** -0.5, k, v))
+        logits = q @ k.mT
+        weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
+        # Dividing the narrow result, not the weights, saves a pass over the largest array.
+        return ((weights @ v) / weights.sum(-1, keepdims=True)).swapaxes(1, 2)
     # cuDNN's gradient refuses an odd length, which the class token usually makes.
     batch, length = q.shape[:2]
     q, k, v = (jnp.pad(x, ((0, 0), (0, length % 2), (0, 0), (0, 0))) for x in (q, k, v))

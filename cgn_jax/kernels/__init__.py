@@ -35,8 +35,8 @@ def convolve(
         return plain.convolve(x, kernel, stride)
     if kernel.shape[2] != x.shape[-1]:
         return depthwise.convolve(x, kernel, stride)
-    if len(kernel) == kernel.shape[3] == stride == 1:  # A matrix this thin would leave the hardware idle.
-        return jnp.sum(x * kernel[0, 0, :, 0], axis=-1, keepdims=True)
+    if len(kernel) == kernel.shape[3] == stride == 1:  # A matrix this thin would leave an accelerator idle.
+        return jax.lax.platform_dependent(x, kernel[0, 0], cpu=_pointwise, default=_weighted_sum)
     if len(kernel) == 1:
         return _pointwise(x[:, ::stride, ::stride], kernel[0, 0])
     return plain.convolve(x, kernel, stride)
@@ -93,6 +93,10 @@ def convolve_and_normalize(
     y = convolve(x, kernel, stride=stride, path=path)
     stats = moments(y)
     return normalize(y, stats, scale, bias), stats
+
+
+def _weighted_sum(x: Array, w: Float[Array, "i 1"]) -> Array:
+    return jnp.sum(x * w[:, 0], axis=-1, keepdims=True)
 
 
 def _pointwise(x: Array, w: Float[Array, "i o"]) -> Array:

@@ -25,12 +25,13 @@ def _forward(x: Array, kernel: Array, stride: int) -> Array:
         return plain.convolve(x, kernel, stride)
 
     def shifted(x: Array, kernel: Array) -> Array:
-        return _shifted_sum(x, kernel, stride)
+        # Without the barrier XLA pads again for each tap, and in passes of its own.
+        return _shifted_sum(jax.lax.optimization_barrier(_pad(x, len(kernel) // 2)), kernel, stride)
 
     def shifted_once(x: Array, kernel: Array) -> Array:
         # Without the barrier XLA recomputes the previous layer for every tap.
-        x = jax.lax.optimization_barrier(x)
-        return shifted(x, kernel.astype(jnp.promote_types(x.dtype, jnp.float32))).astype(x.dtype)
+        padded = _pad(jax.lax.optimization_barrier(x), len(kernel) // 2)
+        return _shifted_sum(padded, kernel.astype(jnp.promote_types(x.dtype, jnp.float32)), stride).astype(x.dtype)
 
     cuda = shifted_once if len(x) == 1 else grouped
     return jax.lax.platform_dependent(x, kernel, cpu=shifted, cuda=cuda, default=grouped)
@@ -63,9 +64,8 @@ def _add(terms: list[Array]) -> Array:
     return functools.reduce(jax.lax.add, terms)
 
 
-def _shifted_sum(x: Array, kernel: Array, stride: int) -> Array:
-    _, height, width, _ = x.shape
-    padded = _pad(x, len(kernel) // 2)
+def _shifted_sum(padded: Array, kernel: Array, stride: int) -> Array:
+    height, width = (side - len(kernel) + 1 for side in padded.shape[1:3])
     return _add(
         [padded[:, i : i + height : stride, j : j + width : stride] * kernel[i, j] for i, j in _taps(len(kernel))]
     )
@@ -75,7 +75,7 @@ def _input_gradient(dy: Array, kernel: Array, stride: int) -> Array:
     """The transposed convolution, one phase of the stride at a time so that no zeros are multiplied."""
     batch, height, width, channels = dy.shape
     margin = len(kernel) // 2
-    padded = _pad(dy, margin)
+    padded = jax.lax.optimization_barrier(_pad(dy, margin))
 
     def phase(row: int, column: int) -> Array:
         terms = []
@@ -99,10 +99,11 @@ def _kernel_gradient(x: Array, dy: Array, size: int, stride: int) -> Array:
     padded = _pad(x, size // 2)
 
     def add_row(row: Array, sums: list[Array]) -> list[Array]:
+        """One running sum for each column of the kernel, holding all of its rows."""
         window = jax.lax.dynamic_slice_in_dim(padded, row * stride, size, axis=1)
-        slope = jax.lax.dynamic_index_in_dim(dy, row, axis=1, keepdims=False)
-        products = (window[:, i, j : j + width : stride] * slope for i, j in _taps(size))
-        return [total + product for total, product in zip(sums, products, strict=True)]
+        slope = jax.lax.dynamic_slice_in_dim(dy, row, 1, axis=1)
+        return [total + window[:, :, j : j + width : stride] * slope for j, total in enumerate(sums)]
 
-    sums = jax.lax.fori_loop(0, dy.shape[1], add_row, [jnp.zeros_like(dy[:, 0])] * size**2)
-    return jnp.stack([total.sum((0, 1)) for total in sums]).reshape(size, size, 1, -1)
+    batch, rows, columns, channels = dy.shape
+    sums = jax.lax.fori_loop(0, rows, add_row, [jnp.zeros_like(dy, shape=(batch, size, columns, channels))] * size)
+    return jnp.stack([total.sum((0, 2)) for total in sums], axis=1)[:, :, None]

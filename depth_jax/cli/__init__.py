@@ -4,8 +4,15 @@ import logging
 import sys
 from collections.abc import Sequence
 
+from depth_jax.allocator import restart_with_huge_pages
 from depth_jax.cli.arguments import parse
 from depth_jax.errors import UserError
+
+
+def script() -> int:
+    """The entry point, which owns its process."""
+    restart_with_huge_pages()
+    return main()
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -37,7 +37,7 @@ DEFAULTS = {
     # The trained networks inside a bgesunet. Each is a model to take, or "" to train it first.
     "stages": {
         "guides": "guidenet",
-        "guides_steps": 1400,
+        "guides_steps": 1600,
         "geometry": "",
         "geometry_steps": 0,  # 0 takes train.steps.
         "geometry_rate": 1e-3,

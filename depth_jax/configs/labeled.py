@@ -50,9 +50,9 @@ VARIANTS: dict[str, dict[str, Any]] = {
         **_GRID,
         "model.name": "guidenet",
         "data.size": (240, 320),
-        "optimizer.learning_rate": 3e-3,
-        "train.steps": 1400,
-        "train.validate_every": 700,
+        "data.validation": 0.0,
+        "optimizer.learning_rate": 5e-3,
+        "train.steps": 1600,
     },
     "geometry": {**_GRID, "model.name": "bgunet", "optimizer.learning_rate": 1e-3},
     "bgrid": {

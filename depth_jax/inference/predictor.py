@@ -155,4 +155,11 @@ def _compile(model: Model) -> Callable[..., Array]:
 
 
 def _network(model: Model, variables: Variables, images: Array, guides: Maps) -> Any:
-    return model.apply(variables, images / 255, *guide_arguments(guides), train=False)
+    def whole(images: Array, guides: Maps) -> Any:
+        return model.apply(variables, images / 255, *guide_arguments(guides), train=False)
+
+    def one_by_one(images: Array, guides: Maps) -> Any:
+        """One image's maps stay in a CPU's cache, where a batch's would not."""
+        return jax.lax.map(lambda row: whole(*row)[0], jax.tree.map(lambda x: x[:, None], (images, guides)))
+
+    return (one_by_one if len(images) > 1 and jax.default_backend() == "cpu" else whole)(images, guides)
