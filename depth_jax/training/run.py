@@ -133,4 +133,6 @@ def _record_size(task: Task, frame: Size) -> Size:
 
 def _fingerprint(frames: Sequence[Frame], reaches: Sequence[float]) -> str:
     """Tells one set of frames from another, or from itself in another unit, wherever it is copied to."""
-    return hashlib.sha256(repr([reaches, [(f.name, f.size, f.camera) for f in frames]]).encode()).hexdigest()[:16]
+    return hashlib.sha256(
+        repr([[f"{x:.3g}" for x in reaches], [(f.name, f.size, f.camera) for f in frames]]).encode()
+    ).hexdigest()[:16]

@@ -31,7 +31,7 @@ class Validation:
 
     @staticmethod
     def badness(scores: Scores) -> float:
-        return scores["abs_rel"]
+        return scores["rmse_log"]  # AbsRel would favour a model that guesses too near.
 
     def baselines(self, records: Sequence[Record]) -> dict[str, Scores]:
         """Of each pixel's mean over the training frames, or the overall mean where none has a reading."""

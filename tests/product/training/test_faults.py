@@ -72,7 +72,7 @@ def assert_same_model(a, b):
 
 
 def test_a_run_records_itself_and_keeps_the_latest_and_the_best(unbroken):
-    validated = {row["step"]: row["validation"]["abs_rel"] for row in log(unbroken) if "validation" in row}
+    validated = {row["step"]: row["validation"]["rmse_log"] for row in log(unbroken) if "validation" in row}
     best = min(validated, key=validated.get)
     assert saved(unbroken) == sorted({best, STEPS - 10, STEPS}) and TrainedModel.load(unbroken).about["steps"] == best
     assert {"loss", "images_per_second", "data_wait", "seconds_left"} <= log(unbroken)[0].keys()
