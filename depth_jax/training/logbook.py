@@ -1,6 +1,7 @@
 """What a run writes down as it goes: metrics.jsonl, TensorBoard events and pictures."""
 
 import contextlib
+import importlib.metadata
 import json
 from typing import Any
 
@@ -12,6 +13,7 @@ from depth_jax.images import Pixels
 from depth_jax.weights import flatten
 
 PICTURE, CURVE, EVENTS = "validation.png", "loss.png", "tensorboard"
+LIBRARIES = ("depth-jax", "jax", "flax", "optax", "orbax-checkpoint", "tensorflow-datasets", "grain", "numpy")
 
 
 class Logbook(contextlib.AbstractContextManager["Logbook"]):
@@ -44,6 +46,7 @@ class Logbook(contextlib.AbstractContextManager["Logbook"]):
     def note_environment(self, facts: dict[str, Any]) -> None:
         """One entry for each time the run was started."""
         path = self._workdir / "environment.json"
+        facts = facts | {name: importlib.metadata.version(name) for name in LIBRARIES}
         write_text(path, json.dumps([*(json.loads(path.read_text()) if path.exists() else []), facts], indent=2))
 
     def draw_curve(self) -> None:

@@ -85,9 +85,12 @@ def gather(config: ConfigDict, data_dir: DataDir) -> Run:
         raise UserError(
             f"The depth reaches {max(reaches):.0f} m, beyond model.max_depth={config.model.max_depth}. Raise that."
         )
-    validation = (
-        (guides.GuideValidation if is_guide else Validation)(examples(dataset, scored, data_dir)) if scored else None
-    )
+    validation = None
+    held = examples(dataset, scored, data_dir) if scored else []
+    if any(held[index].depth.any() for index in range(len(held))):
+        validation = guides.GuideValidation(held) if is_guide else Validation(held)
+    elif scored:
+        how += ", which have no valid depth to be scored on"
     data = {"name": dataset.name, "frames": len(frames), "held_out": len(held_out), "held_out_by": how}
     return Run(task, stored, validation, tutor, init, data | {"fingerprint": _fingerprint(frames, reaches)})
 
@@ -133,6 +136,5 @@ def _record_size(task: Task, frame: Size) -> Size:
 
 def _fingerprint(frames: Sequence[Frame], reaches: Sequence[float]) -> str:
     """Tells one set of frames from another, or from itself in another unit, wherever it is copied to."""
-    return hashlib.sha256(
-        repr([[f"{x:.3g}" for x in reaches], [(f.name, f.size, f.camera) for f in frames]]).encode()
-    ).hexdigest()[:16]
+    facts = [[f"{x:.3g}" for x in reaches], [(frame.name, frame.size, frame.camera) for frame in frames]]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]

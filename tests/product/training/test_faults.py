@@ -154,7 +154,7 @@ def test_a_batch_too_large_for_memory_names_the_settings(cli, tmp_path):
 
 
 def test_frames_with_no_depth_do_no_harm(cli, folder, tmp_path):
-    for name in ("0001", "0002", "0003"):
+    for name in ("0001", "0002", "0006"):  # The last is all that is held out.
         Image.fromarray(np.zeros((120, 160), np.uint16)).save(folder / f"depth/{name}.png")
     assert cli(*command(tmp_path / "run", folder, train__steps=20, train__log_every=1)).status == 0
     losses = [row["loss"] for row in log(tmp_path / "run")]
