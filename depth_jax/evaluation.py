@@ -125,7 +125,7 @@ def _summarize(rows: Sequence[Scores], protocol: Protocol) -> Scores:
     else:  # DERM is NaN for an image with no edge.
         means = {name: x[~np.isnan(x)].mean() if not np.isnan(x).all() else None for name, x in columns.items()}
     counts = {"images": len(scored), "empty_images": len(rows) - len(scored)}
-    return counts | {name: means[name] and float(means[name]) for name in names}
+    return counts | {name: None if means[name] is None else float(means[name]) for name in names}
 
 
 def _write_details(

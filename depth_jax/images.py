@@ -42,7 +42,7 @@ def open_image(path: str | os.PathLike[str], content: Any = None) -> Iterator[Im
     """`Image.open`, naming the file if it, or decoding it inside the block, fails. `content` is the open file."""
     if os.fspath(path).lower().endswith(HEIC):
         if not importlib.util.find_spec("pillow_heif"):
-            raise UserError(f"{path} is HEIC, which needs an extra. Run: pip install 'depth-jax[heic]'")
+            raise UserError(f"{path} is HEIC, which needs an extra. In a clone, run: pip install '.[heic]'")
         importlib.import_module("pillow_heif").register_heif_opener()
     try:
         with Image.open(content or path) as image:

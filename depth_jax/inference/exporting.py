@@ -61,7 +61,7 @@ def export(
     """Writes `model` as "safetensors", "onnx", "stablehlo" or "torch", for photos of `size` and `focal` pixels."""
     write, needs, extra = choose("format", format, FORMATS)
     if missing := [name for name in needs if not importlib.util.find_spec(name)]:
-        raise UserError(f"Exporting to {format} needs {', '.join(missing)}. Run: pip install 'depth-jax[{extra}]'")
+        raise UserError(f"Exporting to {format} needs {', '.join(missing)}. In a clone, run: pip install '.[{extra}]'")
     if min(size) < 1 or size[0] * size[1] > MOST_PIXELS:
         raise UserError(f"The size is {size[0]}x{size[1]}; expected HxW, of up to {MOST_PIXELS // 10**6} megapixels.")
     if os.path.realpath(find_model(model)) == os.path.realpath(out):

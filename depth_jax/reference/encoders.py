@@ -191,7 +191,7 @@ class DINOv2Small(Encoder):
         x = self.standardize(F.interpolate(image, (14 * h, 14 * w), mode="bilinear"))
         x = self.embed(x.unfold(2, 14, 14).unfold(3, 14, 14).permute(0, 2, 3, 4, 5, 1).flatten(3).flatten(1, 2))
         grid = F.interpolate(self.positions[:, 1:].mT.unflatten(2, (37, 37)), (h, w), mode="bicubic")
-        x = torch.cat([self.class_token.expand(len(x), 1, -1), x], 1)
+        x = torch.cat([self.class_token.expand(x.shape[0], 1, -1), x], 1)
         x = x + torch.cat([self.positions[:, :1], grid.flatten(2).mT], 1)
         taps = []
         for i in range(12):

@@ -18,8 +18,8 @@ from depth_jax.protocols import WHOLE_FRAME
 
 
 def adopt_network(config: ConfigDict, init: TrainedModel) -> ConfigDict:
-    if init.config.name == "guidenet":
-        raise UserError(f"{config.init} makes guides, not depth, so --init cannot start from it.")
+    if init.config.name == "guidenet" and config.model.name not in ("guidenet", "init"):
+        raise UserError(f"{config.init} makes guides, not depth, so a {config.model.name} cannot start from it.")
     config = changed(config, {"data.size": init.framing.size})
     if config.model.name == "init":
         config.model.update(init.config)

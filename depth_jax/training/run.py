@@ -77,7 +77,7 @@ def gather(config: ConfigDict, data_dir: DataDir) -> Run:
     is_guide = config.model.name == "guidenet"
     task = (guides.GuideTask if is_guide else Task)(config, model, framing, 0.0, teacher)
     stored = records(dataset, frames, _record_size(task, size), data_dir, aliased=config.augment.aliasing > 0)
-    if init:
+    if init and not is_guide:
         task = dataclasses.replace(task, framing=finetuning.rescaled(framing, init, dataset, frames))
     reaches = [float(stored[index]["depth_unit"]) * DEPTH_LEVELS for index in spread(range(len(stored)), 50)]
     task = dataclasses.replace(task, max_depth=float(dataset.max_depth or max(reaches)))
