@@ -64,7 +64,7 @@ def race(workers: dict[str, Worker], device: str) -> dict[str, Any]:
     errors = {form: relative_error(worker.answer, ours) for form, worker in workers.items()}
     if max(errors.values()) > tolerance:
         raise SystemExit(f"The contenders' answers differ from ours by {errors}.")
-    calls = {form: max(round(ROUND_MS / min(worker.time(1), worker.time(2))), 1) for form, worker in workers.items()}
+    calls = {form: max(round(ROUND_MS / worker.time(1)), 1) for form, worker in workers.items()}
     rounds = [
         {form: worker.time(calls[form]) for form, worker in workers.items()}
         for _ in range(ROUNDS if max(calls.values()) > 1 else 3)

@@ -29,6 +29,7 @@ def serve(parent: Connection, form: str, device: str) -> None:
         contender = peer.prepare(job, form, device)
     parent.send((contender.answer, time.perf_counter() - start))
     while calls := parent.recv():
+        contender.wait(contender.call())  # Takes back the caches and the memory that the last contender had.
         start = time.perf_counter()
         for _ in range(calls):
             result = contender.call()
