@@ -52,7 +52,7 @@ class Predictor:
         self.needs_guides = needs_guide_files(self.model)
         self.variables = jax.device_put(inference_variables(trained.variables, self.model))
         self._network: Callable[..., Array] = functools.partial(_compile(self.model), self.variables)
-        self._dispatch = threading.Lock()  # So that two threads do not compile one shape twice.
+        self._compiling, self._compiled = threading.Lock(), set[tuple[int, ...]]()
         if specialize and runtime.is_cuda() and sum(x.nbytes for x in jax.tree.leaves(self.variables)) < SMALL_BYTES:
             # A GPU runs such a network in less time than Python takes to pass it a hundred arrays.
             self._network = runtime.jit(functools.partial(_network, self.model, jax.device_get(self.variables)))
@@ -101,9 +101,7 @@ class Predictor:
         maps = {name: check_map(np.asarray(guides.get(name)), f"guides[{name!r}]") for name in GUIDES} if guides else {}
         maps = {name: x[None] for name, x in resize_maps(maps, shape).items()}
         pixels = resize_photo(photo.pixels, shape)[None]
-        with self._dispatch:
-            pending = self.network(pixels, maps)
-        depth = np.asarray(pending)[0] * np.float32(self.framing.depth_scale(size, camera))
+        depth = np.asarray(self.network(pixels, maps))[0] * np.float32(self.framing.depth_scale(size, camera))
         depth = np.maximum(depth, np.float32(NEAREST))
         return Prediction(refining.refine(depth, photo.pixels) if refine else resize_prediction(depth, size), camera)
 
@@ -111,7 +109,21 @@ class Predictor:
         self, images: UInt8[Array | np.ndarray, "b h w 3"], guides: Maps | None = None
     ) -> Float[Array, "b h w"]:
         """The compiled network alone: depth at the training focal length, for sides that 32 divides."""
-        return self._network(images, guides or {})
+        if len(images) > 1 and jax.default_backend() == "cpu":
+            # One image's maps stay in the cache, where a batch's would not, and no batch size needs compiling.
+            rows = jax.device_get((images, guides))
+
+            def one(index: int) -> np.ndarray:
+                return np.asarray(self.network(*jax.tree.map(lambda x: x[index : index + 1], rows)))
+
+            with concurrent.futures.ThreadPoolExecutor(WORKERS) as pool:
+                return jax.device_put(np.concatenate(list(pool.map(one, range(len(images))))))
+        if images.shape in self._compiled:
+            return self._network(images, guides or {})
+        with self._compiling:  # So that two threads do not compile one shape twice.
+            depth = self._network(images, guides or {})
+            self._compiled.add(images.shape)
+        return depth
 
     def apply(self, images: Shaped[Array, "b h w 3"], focal: float | None = None) -> Float[Array, "b h w"]:
         """The call as a pure function, for your own `jit`, `vmap` or `grad`. `focal` is static.
@@ -155,11 +167,4 @@ def _compile(model: Model) -> Callable[..., Array]:
 
 
 def _network(model: Model, variables: Variables, images: Array, guides: Maps) -> Any:
-    def whole(images: Array, guides: Maps) -> Any:
-        return model.apply(variables, images / 255, *guide_arguments(guides), train=False)
-
-    def one_by_one(images: Array, guides: Maps) -> Any:
-        """One image's maps stay in a CPU's cache, where a batch's would not."""
-        return jax.lax.map(lambda row: whole(*row)[0], jax.tree.map(lambda x: x[:, None], (images, guides)))
-
-    return (one_by_one if len(images) > 1 and jax.default_backend() == "cpu" else whole)(images, guides)
+    return model.apply(variables, images / 255, *guide_arguments(guides), train=False)
