@@ -14,8 +14,6 @@ from depth_jax.data.batches import Batch
 
 Images = Float[Array, "b h w 3"]
 
-LUMA = (0.299, 0.587, 0.114)
-
 
 def reframe(
     key: Array, batch: Batch, *, framing: Framing, shape: Size, canvas: Size, view: float, config: ConfigDict
@@ -85,7 +83,8 @@ def recolor(key: Array, images: Images, config: ConfigDict) -> Images:
     brightness, contrast, saturation, gamma, noise = _signed(tone_key, (5, len(images), 1, 1, 1))
     if config.color:
         images = jnp.minimum(images * (1 + config.color * brightness), 1)
-        grey = jnp.sum(images * jnp.array(LUMA), axis=-1, keepdims=True)
+        red, green, blue = jnp.split(images, 3, axis=-1)  # A reduction over three values is slow on a CPU.
+        grey = 0.299 * red + 0.587 * green + 0.114 * blue
         images = grey + (images - grey) * (1 + config.color * saturation)
         mean = grey.mean((1, 2), keepdims=True)
         images = jnp.clip(mean + (images - mean) * (1 + config.color * contrast), 0, 1)
