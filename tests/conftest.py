@@ -28,6 +28,22 @@ def caches(tmp_path_factory):
     os.environ |= {"TFDS_DATA_DIR": str(folder / "records"), "XDG_CACHE_HOME": str(folder), "HF_HOME": HUB}
 
 
+@pytest.fixture
+def unoptimised(monkeypatch):
+    """For tests that compile a train step only to take it a few times."""
+    import jax
+
+    from depth_jax import runtime
+
+    def jit(function, training=False, **options):
+        if not training:
+            return optimised(function, **options)
+        return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0}, **options)
+
+    optimised = runtime.jit
+    monkeypatch.setattr(runtime, "jit", jit)
+
+
 class Result(NamedTuple):
     status: int
     out: str

@@ -16,7 +16,7 @@ FINETUNE = {
     "optimizer.learning_rate": 1e-3,
     "optimizer.warmup_steps": 15,
     "optimizer.clip_norm": 1.0,
-    "train.steps": 150,
+    "train.steps": 200,
     "train.batch_size": 8,
     "train.log_every": 10,
     "train.validate_every": 50,

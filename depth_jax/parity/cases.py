@@ -21,6 +21,7 @@ Cases = dict[str, Callable[[], list[Check]]]
 
 # A small encoder where the case is about something else. Each real encoder has a case of its own.
 _SMALL = {"model.encoder": "mobilenet_mini"}
+_SMALL_GRID: dict[str, object] = {"model.grid.widths": (4, 8)}
 
 
 def run(cases: Sequence[Callable[[], list[Check]]]) -> Iterator[list[Check]]:
@@ -49,10 +50,10 @@ def all_cases() -> Cases:
     )
     grid = {"model.grid.features": "homogeneous", "model.grid.color": "gray", "model.grid.slice": "nearest"}
     networks["bgrid_nyu:geometry"] = load_config("bgrid_nyu:geometry")
-    networks["grid-options"] = load_config("bgrid_nyu:geometry", grid | {"model.grid.widths": (4, 8)})
-    networks["labeled:bgrid"] = load_config("labeled:bgrid", {"model.guides.size": (48, 80)})
+    networks["grid-options"] = load_config("bgrid_nyu:geometry", grid | _SMALL_GRID)
+    networks["labeled:bgrid"] = load_config("labeled:bgrid", _SMALL_GRID | {"model.guides.size": (48, 80)})
     half = ("cgn_nyu:proposed2", "cgn_nyu:proposed3", "labeled:indoor_base")
     cases: Cases = functions.CASES | (fused.CASES if runtime.can_fuse() else {})
     cases |= {name: functools.partial(check_network, config, half=name in half) for name, config in networks.items()}
     recipes = ("cgn_nyu:proposed2", "labeled:indoor_base", "labeled:geometry")
-    return cases | {f"{name}-steps": functools.partial(check_steps, load_config(name)) for name in recipes}
+    return cases | {f"{name}-steps": functools.partial(check_steps, load_config(name, _SMALL_GRID)) for name in recipes}

@@ -1,20 +1,29 @@
 """Starting from a trained model, on frames from another camera and of another depth range."""
 
 import dataclasses
+import math
 import statistics
+from collections.abc import Sequence
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
-from depth_jax.camera import Framing
+from depth_jax import runtime
+from depth_jax.camera import NEAREST, Framing
 from depth_jax.config import changed
-from depth_jax.data import Dataset, Frame
+from depth_jax.data import Frame
+from depth_jax.data.batches import Batch
+from depth_jax.data.encoding import Record
 from depth_jax.data.frames import spread
 from depth_jax.errors import UserError
-from depth_jax.evaluation import from_model, score_each
-from depth_jax.inference.predictor import Predictor
+from depth_jax.losses import masked_mean
 from depth_jax.model_file import TrainedModel
-from depth_jax.protocols import WHOLE_FRAME
+from depth_jax.models import Variables, guide_arguments
+from depth_jax.training.freezing import in_inference_mode
+from depth_jax.training.task import Task
 
 
 def adopt_network(config: ConfigDict, init: TrainedModel) -> ConfigDict:
@@ -39,10 +48,22 @@ def adopt_framing(
     return config, dataclasses.replace(framing, relative_focal=camera.focal / max(size)), frames
 
 
-def rescaled(framing: Framing, init: TrainedModel, dataset: Dataset, frames: list[Frame]) -> Framing:
-    """Takes the model's overall error of scale into its gains, so that learning need not spend its steps on that."""
-    sample = [frame.decode(dataset.max_depth) for frame in spread(frames, 16)]
-    rows = score_each(from_model(Predictor(init, specialize=False)), sample, WHOLE_FRAME)
-    bias = statistics.median([row["bias"] for row in rows if row["pixels"]] or [0.0])
+def rescaled(task: Task, init: TrainedModel, records: Sequence[Record]) -> Framing:
+    """Takes the model's overall error of scale into its gains, so that learning need not spend its steps on that.
+
+    The error is measured in training mode, since BatchNorm's new statistics alone can halve or double the depth.
+    """
+    key, shape = jax.random.key(0), task.framing.shape(task.config.data.aspects[0])
+
+    def mean_log_error(variables: Variables, batch: Batch) -> jax.Array:
+        views = task.views(batch, None, key, shape)
+        inputs, valid = (views["image"], *guide_arguments(views)), views["depth"] > 0
+        with in_inference_mode(task.frozen):
+            depth: Any = task.model.apply(variables, *inputs, train=True, mutable="batch_stats", rngs=key)[0]
+        return masked_mean(jnp.log(jnp.maximum(depth, NEAREST) / jnp.where(valid, views["depth"], 1)), valid)
+
+    sample = [records[index] for index in spread(range(len(records)), 16)]
+    error = float(runtime.jit(mean_log_error)(init.variables, jax.tree.map(lambda *rows: np.stack(rows), *sample)))
     # In steps of a tenth, so that a run resumed on other hardware finds the same value.
-    return dataclasses.replace(framing, gains=tuple(float(gain * np.exp(-round(bias, 1))) for gain in framing.gains))
+    correction = math.exp(-round(error, 1))
+    return dataclasses.replace(task.framing, gains=tuple(gain * correction for gain in task.framing.gains))

@@ -78,7 +78,7 @@ def gather(config: ConfigDict, data_dir: DataDir) -> Run:
     task = (guides.GuideTask if is_guide else Task)(config, model, framing, 0.0, teacher)
     stored = records(dataset, frames, _record_size(task, size), data_dir, aliased=config.augment.aliasing > 0)
     if init and not is_guide:
-        task = dataclasses.replace(task, framing=finetuning.rescaled(framing, init, dataset, frames))
+        task = dataclasses.replace(task, framing=finetuning.rescaled(task, init, stored))
     reaches = [float(stored[index]["depth_unit"]) * DEPTH_LEVELS for index in spread(range(len(stored)), 50)]
     task = dataclasses.replace(task, max_depth=float(dataset.max_depth or max(reaches)))
     if config.model.name.startswith("bg") and not init and statistics.median(reaches) > 1.05 * config.model.max_depth:

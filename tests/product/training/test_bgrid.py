@@ -15,13 +15,15 @@ from depth_jax.training import guides
 from depth_jax.training.starting import SHIPPED_GUIDES
 from depth_jax.weights import flatten
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 SMALL = {
     "model.encoder": "mobilenet_mini",
     "model.pretrained": "none",
     "model.guides.encoder": "mobilenet_mini",
     "model.guides.size": "48x64",
-    "model.grid.widths": "4,8",
-    "model.grid.range_step": 32,
+    "model.grid.widths": "4",
+    "model.grid.range_step": 128,
     "data.size": "32x64",
     "data.validation": 0,
     "optimizer.learning_rate": 2e-3,

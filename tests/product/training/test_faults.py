@@ -13,9 +13,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from depth_jax import load_config
 from depth_jax.cli import main
 from depth_jax.model_file import TrainedModel
 from depth_jax.training import feed
+from depth_jax.training.run import gather
 from depth_jax.weights import flatten
 
 pytestmark = pytest.mark.xdist_group("faults")
@@ -154,11 +156,17 @@ def test_a_batch_too_large_for_memory_names_the_settings(cli, tmp_path):
 
 
 def test_frames_with_no_depth_do_no_harm(cli, folder, tmp_path):
-    for name in ("0001", "0002", "0006"):  # The last is all that is held out.
+    for name in ("0001", "0002", "0003", "0004", "0006"):  # The last is all that is held out.
         Image.fromarray(np.zeros((120, 160), np.uint16)).save(folder / f"depth/{name}.png")
     assert cli(*command(tmp_path / "run", folder, train__steps=20, train__log_every=1)).status == 0
     losses = [row["loss"] for row in log(tmp_path / "run")]
     assert min(losses) == 0 < max(losses) < 1
+
+
+def test_the_scale_for_fine_tuning_allows_for_batchnorms_new_statistics():
+    """On its old statistics, indoor-tiny puts these rooms at half their distance; on theirs, at about the right one."""
+    run = gather(load_config("finetune", {"init": "indoor-tiny", "data.path": "generated-rooms:12"}), None)
+    assert 0.7 < run.task.framing.gain((256, 320)) < 1.5
 
 
 def test_fine_tuning_takes_the_network_and_keeps_it_if_nothing_beats_it(cli, unbroken, folder, tmp_path):

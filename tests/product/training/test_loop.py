@@ -49,7 +49,7 @@ def test_a_folder_with_another_run_or_other_files_is_left_alone(cli, run, tmp_pa
     assert cli(*command(tmp_path)).refused("not a run's")
 
 
-def test_a_frozen_encoder_and_a_teacher_are_cached_and_the_decoder_learns_from_them(cli, run, tmp_path):
+def test_a_frozen_encoder_and_a_teacher_are_cached_and_the_decoder_learns_from_them(cli, run, tmp_path, unoptimised):
     settings = {"train__freeze": "encoder", "train__cached_views": 2, "data__aspects": "0,2", "train__steps": 40}
     teaching = {"distill__teacher": run, "distill__weight": 1, "distill__hints": 0.1, "augment__blend": 0.3}
     assert cli(*command(tmp_path, **settings, **teaching)).status == 0

@@ -66,7 +66,7 @@ def test_the_step_lowers_for_tpu_and_cuda_in_bfloat16(name):
         *((name, "mobilenet_mini") for name in ("cgn_kitti:fastdepth2", *variants("cgn_upsamplers"))),
     ],
 )
-def test_a_step_moves_every_kernel(name, encoder):
+def test_a_step_moves_every_kernel(name, encoder, unoptimised):
     config = load_config(name, {"data.size": (64, 64), "model.encoder": encoder, "optimizer.weight_decay": 0.0})
     task, tensors = make_task(config), random_tensors(flatten(variable_shapes(config)))
     state, loss = jit_step(task, (64, 64))(jax.jit(task.initial_state)(KEY, tensors), records(2), None)
