@@ -19,7 +19,7 @@ from depth_jax import runtime
 from depth_jax.camera import Size
 from depth_jax.data.batches import Batch, Table, batches, from_columns, from_records
 from depth_jax.errors import UserError
-from depth_jax.files import PathLike
+from depth_jax.files import PathLike, is_local
 from depth_jax.models import path_of
 from depth_jax.training.cache import cached_views
 from depth_jax.training.hosts import shardings
@@ -57,6 +57,8 @@ def updates(run: Run, state: TrainState, cache: PathLike) -> Iterator[Update]:
     shapes: list[Any] = [run.task.framing.shape(steps) for steps in config.data.aspects]
     table = functools.cache(lambda: from_records(run.records, split))
     if config.train.cached_views:
+        if not is_local(cache):
+            raise UserError("train.cached_views maps its files into memory, so it needs a local --workdir.")
         count = math.ceil(config.train.cached_views * len(run.records) / size / len(shapes))
         views = (_views(run, state, tutor, table, shape, turn) for turn, shape in enumerate(shapes))
         tables = [from_columns(cached_views(Path(cache, str(n)), made, count), split) for n, made in enumerate(views)]

@@ -40,7 +40,8 @@ def adopt_framing(
 ) -> tuple[ConfigDict, Framing, list[Frame]]:
     """The model keeps its focal length f0, and trains in the input shape that it would show these frames in."""
     framing = init.framing
-    if not framing.calibrated or frames[0].camera.assumed:  # As in prediction, there is then no lens to correct for.
+    if not framing.calibrated or frames[0].camera.assumed:  # There is then no lens to correct for, now or later.
+        framing = dataclasses.replace(framing, calibrated=False)
         frames = [dataclasses.replace(frame, camera=framing.assumed_camera(frame.size)) for frame in frames]
     camera, size = statistics.mode((frame.camera, frame.size) for frame in frames)
     if tuple(config.data.aspects) == (0,):

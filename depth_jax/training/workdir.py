@@ -33,7 +33,7 @@ class Checkpoints(ocp.checkpoint_managers.PreservationPolicy, contextlib.Abstrac
 
     def __init__(self, workdir: epath.Path, shapes: TrainState, sharding: Sharding) -> None:
         self.best: int | None = None
-        self._path = workdir.resolve() / "checkpoints"
+        self._path = (workdir.resolve() if is_local(workdir) else workdir) / "checkpoints"
         self._target = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), shapes)
         options = ocp.CheckpointManagerOptions(preservation_policy=self, cleanup_tmp_directories=True)
         self._manager = ocp.CheckpointManager(self._path, options=options)

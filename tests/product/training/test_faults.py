@@ -178,6 +178,10 @@ def test_fine_tuning_takes_the_network_and_keeps_it_if_nothing_beats_it(cli, unb
     assert "before" in finetune("deeper", folder).out
     scores = TrainedModel.load(tmp_path / "deeper").about["scores"]
     assert scores["validation"]["abs_rel"] < 0.6 * scores["before"]["abs_rel"]
+    (folder / "dataset.json").write_text('{"depth_scale": 1000}')
+    assert not gather(
+        load_config("finetune", {"init": str(unbroken), "data.path": str(folder)}), None
+    ).task.framing.calibrated
     assert "starting model" in finetune("wrecked", "generated-rooms:12", "--config.optimizer.learning_rate=100").out
     assert_same_model(tmp_path / "wrecked", unbroken)
     assert cli("train", "--config", "finetune", "--data", folder, "--workdir", tmp_path / "none").refused("--init")
