@@ -93,9 +93,10 @@ def evaluate(args: Namespace) -> None:
 
 def prepare(args: Namespace) -> None:
     """Check a data set, and convert it to records ahead of time."""
+    from depth_jax.data import open_dataset
     from depth_jax.training import preparing
 
-    dataset = preparing.open_dataset(args.data, depth_scale=args.depth_scale, split_file=args.split_file)
+    dataset = open_dataset(args.data, depth_scale=args.depth_scale, split_file=args.split_file)
     survey = preparing.survey(dataset, args.picture)
     print(f"{dataset.name}, in the layout {dataset.layout!r}, with {dataset.truth} depth.")
     print("Frames:", ", ".join(f"{count} {split}" for split, count in survey.splits.items()))

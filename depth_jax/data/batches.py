@@ -23,11 +23,12 @@ class Table(NamedTuple):
     fetch: Callable[[np.ndarray], Batch]
 
 
+def stack(rows: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
+    return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+
+
 def from_records(records: Sequence[Mapping[str, Any]], sharding: NamedSharding) -> Table:
     """A small data set is decoded once and lives on the device. Otherwise each host streams its share of a batch."""
-
-    def stack(rows: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
-        return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
 
     def stream(index: np.ndarray) -> Batch:
         share = np.split(index, jax.process_count())[jax.process_index()]

@@ -8,14 +8,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from ml_collections import ConfigDict
 
 from depth_jax import runtime
 from depth_jax.camera import NEAREST, Framing
 from depth_jax.config import changed
 from depth_jax.data import Frame
-from depth_jax.data.batches import Batch
+from depth_jax.data.batches import Batch, stack
 from depth_jax.data.encoding import Record
 from depth_jax.data.frames import spread
 from depth_jax.errors import UserError
@@ -64,7 +63,7 @@ def rescaled(task: Task, init: TrainedModel, records: Sequence[Record]) -> Frami
         return masked_mean(jnp.log(jnp.maximum(depth, NEAREST) / jnp.where(valid, views["depth"], 1)), valid)
 
     sample = [records[index] for index in spread(range(len(records)), 16)]
-    error = float(runtime.jit(mean_log_error)(init.variables, jax.tree.map(lambda *rows: np.stack(rows), *sample)))
+    error = float(runtime.jit(mean_log_error)(init.variables, stack(sample)))
     # In steps of a tenth, so that a run resumed on other hardware finds the same value.
     correction = math.exp(-round(error, 1))
     return dataclasses.replace(task.framing, gains=tuple(gain * correction for gain in task.framing.gains))

@@ -7,13 +7,11 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from depth_jax import pictures
-from depth_jax.data import Dataset, open_dataset
+from depth_jax.data import Dataset
 from depth_jax.data.frames import spread
 from depth_jax.data.records import DataDir, records
 from depth_jax.files import PathLike
 from depth_jax.training.run import gather
-
-__all__ = ["open_dataset", "prepare", "survey"]
 
 
 class Survey(NamedTuple):

@@ -29,6 +29,13 @@ def frame(name: str, load: Callable[[], tuple[Pixels, Depth]], stamp: str, split
     return Frame(name, SIZE, SIZE, CAMERA, load, stamp, split, scene and re.sub(r"(?<=\d)[a-z]?(_out)?$", "", scene))
 
 
+def file_frame(path: Path, load: Callable[[], tuple[Pixels, Depth]], stamp: str, *, is_test: bool) -> Frame:
+    """A training frame's folder is its scene, and part of its name, since every scene numbers its files afresh."""
+    if is_test:
+        return frame(path.stem, load, stamp, "test", None)
+    return frame(f"{path.parent.name}_{path.stem}", load, stamp, "train", path.parent.name)
+
+
 def dataset(layout: str, frames: list[Frame], truth: str) -> Dataset:
     return Dataset("NYU Depth v2", layout, frames, max_depth=10.0, truth=truth)
 
@@ -68,12 +75,7 @@ def read_h5(source: Source) -> Dataset | None:
         is_test = folder.name.lower() == "val"  # What FastDepth calls validation is the official test set.
         for path in find(folder, r".*\.h5", 2):
             load, stamped = functools.partial(_load_h5, path, scale), stamp(path, scale=scale)
-            scene = None if is_test else path.parent.name
-            frames.append(
-                frame(
-                    f"{scene}_{path.stem}" if scene else path.stem, load, stamped, "test" if is_test else "train", scene
-                )
-            )
+            frames.append(file_frame(path, load, stamped, is_test=is_test))
     if not frames:
         return None
     refuse_list(source, "FastDepth's layout")

@@ -30,10 +30,7 @@ def read_bts(source: Source) -> Dataset | None:
     for photo in _listed(photos, source):
         depth = photo.with_name(photo.stem.replace("rgb", "sync_depth") + ".png")
         load, stamped = functools.partial(load_pngs, photo, depth, scale), stamp(photo, depth, scale=scale)
-        if photo.parent.parent.name.lower() == "test":
-            frames.append(nyu.frame(photo.stem, load, stamped, "test", None))
-        else:
-            frames.append(nyu.frame(f"{photo.parent.name}_{photo.stem}", load, stamped, "train", photo.parent.name))
+        frames.append(nyu.file_frame(photo, load, stamped, is_test=photo.parent.parent.name.lower() == "test"))
     return nyu.dataset("BTS", frames, "raw")
 
 
@@ -61,10 +58,7 @@ def read_densedepth(source: Source) -> Dataset | None:
             )
         else:
             load, stamped = functools.partial(load_pngs, photo, depth, scale), stamp(photo, depth, scale=scale)
-        if is_test:
-            frames.append(nyu.frame(photo.stem, load, stamped, "test", None))
-        else:
-            frames.append(nyu.frame(f"{photo.parent.name}_{photo.stem}", load, stamped, "train", photo.parent.name))
+        frames.append(nyu.file_frame(photo, load, stamped, is_test=is_test))
     return nyu.dataset("DenseDepth", frames, "filled")
 
 
