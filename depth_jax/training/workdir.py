@@ -68,7 +68,9 @@ class Checkpoints(ocp.checkpoint_managers.PreservationPolicy, contextlib.Abstrac
             yield
         except (OSError, ValueError) as error:
             advice = (
-                "Free some space and run the same command" if verb == "write" else "Delete it to resume from before"
+                "Free some space and run the same command"
+                if verb == "write"
+                else "Delete only that step, and run again"
             )
             cause = str(error).partition("\n")[0].partition(" [")[0]
             raise UserError(
