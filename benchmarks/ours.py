@@ -6,7 +6,6 @@ import jax
 import numpy as np
 
 from benchmarks.cases import Contender, Job
-from cgn_jax.kernels import Path
 from depth_jax import Predictor, build_model, runtime
 from depth_jax.camera import Framing
 from depth_jax.model_file import TrainedModel
@@ -14,6 +13,7 @@ from depth_jax.training.feed import jit_step
 from depth_jax.training.hosts import shardings
 from depth_jax.training.task import Task
 from depth_jax.weights import unflatten
+from depth_ops import Path
 
 
 def prepare(job: Job, path: Path) -> Contender:

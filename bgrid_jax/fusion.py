@@ -6,8 +6,9 @@ import flax.linen as nn
 import jax.numpy as jnp
 
 from bgrid_jax.guides import GuideNet, Guides, paint
-from bgrid_jax.layers import HEAD_BIAS, Depth, Image, Map, batch_norm, conv, widen
+from bgrid_jax.layers import HEAD_BIAS, Depth, Image, Map, batch_norm, conv
 from bgrid_jax.unet3d import BGUNet
+from depth_ops import Path, upsample, widen
 
 CHANNELS = {"geometry": 1, "rgb": 3, "segmentation": 3, "edges": 1}
 
@@ -16,13 +17,14 @@ class Stage(nn.Module):
     """Doubles the size, joins a skip, and applies two 3x3 convolutions."""
 
     features: int
+    kernels: Path = "auto"
 
     @nn.compact
     def __call__(self, x: Map, skip: Map | None, *, train: bool) -> Map:
-        x = x.repeat(2, axis=1).repeat(2, axis=2)
-        x = x if skip is None else jnp.concatenate([x, skip], axis=-1)
+        x = upsample(x) if skip is None else jnp.concatenate([upsample(x), skip], axis=-1)
         for index in (1, 2):
-            x = nn.relu(batch_norm(conv(x, self.features, 3, name=f"conv{index}"), train=train, name=f"norm{index}"))
+            x = conv(x, self.features, 3, path=self.kernels, name=f"conv{index}")
+            x = nn.relu(batch_norm(x, train=train, name=f"norm{index}"))
         return x
 
 
@@ -30,12 +32,13 @@ class FusionDecoder(nn.Module):
     """From an encoder's maps, by stride, to one map at full size."""
 
     widths: Sequence[int] = (256, 128, 64, 32, 16)
+    kernels: Path = "auto"
 
     @nn.compact
     def __call__(self, maps: dict[int, Map], *, train: bool) -> Map:
         x = maps[32]
         for stride, width in zip((16, 8, 4, 2, 1), self.widths, strict=True):
-            x = Stage(width, name=f"up{stride}")(x, maps.get(stride), train=train)
+            x = Stage(width, self.kernels, name=f"up{stride}")(x, maps.get(stride), train=train)
         return x
 
 
@@ -51,6 +54,7 @@ class BGESUNet(nn.Module):
     guide_net: GuideNet | None = None
     inputs: Sequence[str] = ("geometry", "segmentation", "edges")
     max_depth: float = 10.0
+    kernels: Path = "auto"
 
     @nn.compact
     def __call__(self, image: Image, guides: Guides | None = None, *, train: bool) -> Depth:
@@ -68,5 +72,5 @@ class BGESUNet(nn.Module):
         if missing := [name for name in self.inputs if name not in maps]:
             raise ValueError(f"Nothing supplies the inputs {missing}; give the module its networks, or pass guides.")
         pyramid = self.encoder(jnp.concatenate([maps[name] for name in self.inputs], axis=-1), train=train)
-        x = FusionDecoder(name="decoder")(pyramid, train=train)
-        return self.max_depth * nn.sigmoid(conv(widen(x), 1, 3, bias=HEAD_BIAS, name="head")[..., 0])
+        x = FusionDecoder(kernels=self.kernels, name="decoder")(pyramid, train=train)
+        return self.max_depth * nn.sigmoid(conv(widen(x), 1, 3, bias=HEAD_BIAS, path=self.kernels, name="head")[..., 0])

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from bgrid_jax.layers import widen
+from depth_ops import widen
 
 Mode = Literal["nearest", "trilinear"]
 

@@ -4,13 +4,13 @@ import functools
 from typing import NamedTuple
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from bgrid_jax import layers
-from bgrid_jax.layers import Image, Map, batch_norm, larger, resize, widen
+from bgrid_jax.layers import Image, Map, batch_norm, resize
+from depth_ops import max_pool, widen
 
 # PyTorch's default, a sixth of He's variance. Chained sums with no BatchNorm between them learn better from it.
 conv = functools.partial(layers.conv, init=nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform"))
@@ -80,15 +80,6 @@ class Refine(nn.Module):
         x = batch_norm(conv(tap, self.width, 1, name="adapt"), train=train, name="norm1")
         pooled = x = nn.relu(x if coarser is None else x + resize(coarser, x.shape[1:3]))
         for index in (1, 2):
-            pooled = conv(_pool(pooled), self.width, 1, name=f"pool{index}")
+            pooled = conv(max_pool(pooled, 5, 1), self.width, 1, name=f"pool{index}")
             x += pooled
         return batch_norm(conv(x, self.width, 1, name="out"), train=train, name="norm2")
-
-
-def _pool(x: Map) -> Map:
-    """5x5 max pooling at stride 1, an axis at a time."""
-    for axis in (1, 2):
-        padded = jnp.pad(x, [(2, 2) if a == axis else (0, 0) for a in range(4)], constant_values=-jnp.inf)
-        shifts = [jax.lax.slice_in_dim(padded, i, i + x.shape[axis], axis=axis) for i in range(5)]
-        x = functools.reduce(larger, shifts)
-    return x

@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 
 from bgrid_jax import conv3d
-from bgrid_jax.conv3d import Grid, Path
+from bgrid_jax.conv3d import Grid
 from bgrid_jax.grid import Mode, slice_grid, splat
-from bgrid_jax.layers import HEAD_BIAS, Depth, Image, batch_norm, kernel_init, larger, widen
+from bgrid_jax.layers import HEAD_BIAS, Depth, Image, batch_norm, kernel_init
+from depth_ops import Path, max_pool, widen
 
 
 class Conv3D(nn.Module):
@@ -60,7 +61,7 @@ class UNet3D(nn.Module):
         x = jnp.pad(grid, ((0, 0), *((0, -side % multiple) for side in (rows, columns, planes)), (0, 0)))
         skips = []
         for level, width in enumerate(self.widths):
-            x = Block3D(width, self.kernels, name=f"enc{level}")(_pool(x) if level else x, train=train)
+            x = Block3D(width, self.kernels, name=f"enc{level}")(max_pool(x, 2, 2) if level else x, train=train)
             skips.append(x)
         for level, width in reversed(list(enumerate(self.widths[:-1]))):
             x = jnp.concatenate([skips[level], Conv3D(width, True, self.kernels, name=f"up{level}")(x)], axis=-1)
@@ -108,11 +109,5 @@ class BGUNet(nn.Module):
         grids = jax.vmap(per_color(lift))(guides)
         grids = grids.reshape(*grids.shape[:4], -1).astype(self.dtype)
         grids = UNet3D(guides.shape[-1], self.widths, self.kernels, name="unet")(grids, train=train)
-        return self.max_depth * jax.vmap(jax.vmap(read, in_axes=-1))(grids, guides).mean(1)
-
-
-def _pool(x: Grid) -> Grid:
-    """2x2x2 max pooling, an axis at a time."""
-    for axis in (3, 2, 1):
-        x = larger(*jnp.unstack(x.reshape(*x.shape[:axis], -1, 2, *x.shape[axis + 1 :]), axis=axis + 1))
-    return x
+        maps = jnp.unstack(jax.vmap(jax.vmap(read, in_axes=-1))(grids, guides), axis=1)
+        return self.max_depth / len(maps) * functools.reduce(jnp.add, maps)  # A CPU's `mean` is slow over so few.

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jax.nn import relu6
 from jaxtyping import Array, Float
 
 from cgn_jax import kernels
-from cgn_jax.kernels import Moments, Path, deferred
+from cgn_jax.kernels import Moments, deferred
+from depth_ops import Path, convolve, replicas
 
 Map = Float[Array, "b h w c"]
 
@@ -22,19 +22,6 @@ kernel_init = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
 
 def identity(x: Array) -> Array:
     return x
-
-
-def upsample(x: Map, factor: int = 2) -> Map:
-    """Nearest-neighbour enlargement."""
-    batch, height, width, channels = x.shape
-    x = jnp.broadcast_to(x[:, :, None, :, None], (batch, height, factor, width, factor, channels))
-    return x.reshape(batch, height * factor, width * factor, channels)
-
-
-def enlarge(x: Map, factor: int) -> Map:
-    """Bilinear enlargement with half-pixel centres."""
-    batch, height, width, channels = x.shape
-    return jax.image.resize(x, (batch, height * factor, width * factor, channels), "bilinear")
 
 
 def shuffle(x: Map, factor: int) -> Map:
@@ -67,7 +54,7 @@ class Normalized(Block):
     def remember(self, stats: Moments, x: Map) -> None:
         """Moves the running statistics towards those of `x`. Like PyTorch's, the variance is unbiased."""
         mean, var = self.running(x.shape[-1])
-        count = x.size // x.shape[-1] * kernels.replicas()
+        count = x.size // x.shape[-1] * replicas()
         mean.value = MOMENTUM * mean.value + (1 - MOMENTUM) * stats.mean
         var.value = MOMENTUM * var.value + (1 - MOMENTUM) * stats.var * (count / max(count - 1, 1))
 
@@ -96,7 +83,7 @@ class Conv(Block):
     @nn.compact
     def __call__(self, x: Map) -> Map:
         kernel = self.param("kernel", self.init_kernel, (self.size, self.size, x.shape[-1], self.features))
-        x = kernels.convolve(x, kernel, stride=1, path=self.kernels)
+        x = convolve(x, kernel, path=self.kernels)
         if self.use_bias:
             x += self.param("bias", nn.initializers.zeros, self.features).astype(x.dtype)
         return x
@@ -132,7 +119,7 @@ class ConvNorm(Normalized):
             )
             self.remember(stats, x)
             return self.activation(x)
-        x = kernels.convolve(x, kernel, stride=self.stride, path=self.kernels)
+        x = convolve(x, kernel, stride=self.stride, path=self.kernels)
         if is_folded:
             return self.activation(x + self.get_variable("params", "folded_bias").astype(x.dtype))
         return self.activation(kernels.normalize(x, self.remembered(outputs), *self.affine(outputs)))

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import flax.linen as nn
 import jax.numpy as jnp
 
-from cgn_jax.blocks import Block, InvertedResidual, Map, Separable, Upsampler, shuffle, upsample
+from cgn_jax.blocks import Block, InvertedResidual, Map, Separable, Upsampler, shuffle
 from cgn_jax.encoders.base import Pyramid
 from cgn_jax.unrolling import CSR
+from depth_ops import upsample
 
 
 class Decoder(Block, kw_only=True):

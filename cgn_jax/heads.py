@@ -4,8 +4,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from cgn_jax.blocks import Block, Conv, ConvNorm, Map, enlarge, upsample
-from cgn_jax.kernels import widen
+from cgn_jax.blocks import Block, Conv, ConvNorm, Map
+from depth_ops import enlarge, upsample, widen
 
 
 class PaperHead(Block):

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import flax.linen as nn
 import jax.numpy as jnp
 
-from cgn_jax.blocks import ConvNorm, Map, Separable, Upsampler, enlarge, kernel_init, shuffle
+from cgn_jax.blocks import ConvNorm, Map, Separable, Upsampler, kernel_init, shuffle
+from depth_ops import enlarge
 
 FACTOR = 8
 

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from cgn_jax.kernels import BATCH_AXIS, replicas
 from depth_jax.metrics import similarity
+from depth_ops import BATCH_AXIS, replicas
 
 Depths = Float[Array, "b h w"]
 Scalar = Float[Array, ""]

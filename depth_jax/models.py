@@ -15,10 +15,10 @@ from cgn_jax.blocks import Upsampler
 from cgn_jax.decoders import Decoder
 from cgn_jax.encoders.resnet import Basic
 from cgn_jax.heads import LogHead, PaperHead
-from cgn_jax.kernels import Path
 from cgn_jax.network import TokenNeck
 from depth_jax import runtime
 from depth_jax.errors import UserError, choose
+from depth_ops import Path
 
 logger = logging.getLogger(__name__)
 
@@ -94,7 +94,7 @@ def _cgn(model: ConfigDict, path: Path, dtype: DType) -> Model:
 
 def _bgunet(model: ConfigDict, path: Path, dtype: DType) -> BGUNet:
     grid = model.grid.to_dict() | {"widths": tuple(model.grid.widths)}
-    return BGUNet(**grid, max_depth=model.max_depth, dtype=dtype, kernels="plain" if path == "plain" else "auto")
+    return BGUNet(**grid, max_depth=model.max_depth, dtype=dtype, kernels=path)
 
 
 def _bgesunet(model: ConfigDict, path: Path, dtype: DType) -> Model:
@@ -105,7 +105,7 @@ def _bgesunet(model: ConfigDict, path: Path, dtype: DType) -> Model:
     guide_net = None
     if _is_guided(model.inputs) and model.guides.source == "guidenet":
         guide_net = _guidenet(model, path, dtype)
-    return BGESUNet(encoder, geometry, guide_net, tuple(model.inputs), model.max_depth)
+    return BGESUNet(encoder, geometry, guide_net, tuple(model.inputs), model.max_depth, path)
 
 
 def _guidenet(model: ConfigDict, path: Path, dtype: DType) -> GuideNet:

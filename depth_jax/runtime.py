@@ -21,6 +21,8 @@ COMMAND_BUFFERS = {
 }
 # Tuning a generated kernel for each of a train step's matrix products takes minutes, so it leaves them to cuBLAS.
 LIBRARY_PRODUCTS = {"xla_gpu_enable_triton_gemm": False}
+# A ReLU that need not pass a NaN on is one instruction. Training needs them passed on, to notice that it has diverged.
+FAST_RELU = {"xla_cpu_enable_fast_min_max": True}
 
 
 def is_cuda() -> bool:
@@ -48,5 +50,7 @@ def jit(function: Callable[..., Any], *, training: bool = False, **options: Any)
         compilation_cache.set_cache_dir(str(cache / "depth-jax" / "xla"))
         compilation_cache.reset_cache()
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-    cuda_options = COMMAND_BUFFERS | (LIBRARY_PRODUCTS if training else {})
-    return jax.jit(function, compiler_options=cuda_options if is_cuda() else None, **options)
+    if is_cuda():
+        return jax.jit(function, compiler_options=COMMAND_BUFFERS | (LIBRARY_PRODUCTS if training else {}), **options)
+    is_cpu_inference = jax.default_backend() == "cpu" and not training
+    return jax.jit(function, compiler_options=FAST_RELU if is_cpu_inference else None, **options)

@@ -37,7 +37,7 @@ def read_tensors(path: PathLike) -> tuple[Tensors, dict[str, str]]:
 
 
 def check_tensors(found: Tensors, expected: Tensors, origin: object) -> None:
-    """Raises one error that lists every missing, extra and misshapen tensor."""
+    """Raises one error that lists every missing, extra, misshapen and non-finite tensor."""
     faults = {
         "missing": sorted(expected.keys() - found.keys()),
         "extra": sorted(found.keys() - expected.keys()),
@@ -46,6 +46,7 @@ def check_tensors(found: Tensors, expected: Tensors, origin: object) -> None:
             for name in sorted(found.keys() & expected.keys())
             if found[name].shape != expected[name].shape
         ],
+        "not finite": [name for name, x in sorted(found.items()) if not np.isfinite(x).all()],
     }
     if report := [f"{len(names)} {kind} ({'; '.join(names)})" for kind, names in faults.items() if names]:
         raise UserError(f"The tensors in {origin} do not fit the model: {', '.join(report)}.")

@@ -6,7 +6,7 @@ python="$PWD/.venv/bin/python" work="$(mktemp -d)"
 trap 'rm -rf "$work"' EXIT
 
 mkdir "$work/source"
-cp -r pyproject.toml README.md LICENSE bgrid_jax cgn_jax depth_jax "$work/source"
+cp -r pyproject.toml README.md LICENSE bgrid_jax cgn_jax depth_jax depth_ops "$work/source"
 cd "$work"
 "$python" -m pip wheel --quiet --no-deps ./source
 rm -r source

@@ -1,6 +1,5 @@
 """The interface that every encoder has."""
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
@@ -23,8 +22,3 @@ class Encoder(Block, kw_only=True):
 
     def __call__(self, image: Map, *, train: bool) -> Pyramid:
         raise NotImplementedError
-
-
-def max_pool(x: Map) -> Map:
-    """The 3x3 pooling at stride 2 that follows the stem of a ResNet or DenseNet."""
-    return nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))

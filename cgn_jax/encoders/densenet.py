@@ -6,7 +6,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 
 from cgn_jax.blocks import Block, Conv, ConvNorm, Map, Norm
-from cgn_jax.encoders.base import Encoder, Pyramid, max_pool
+from cgn_jax.encoders.base import Encoder, Pyramid
+from depth_ops import max_pool
 
 
 class DenseLayer(Block):
@@ -35,9 +36,9 @@ class DenseNet(Encoder):
 
     @nn.compact
     def __call__(self, image: Map, *, train: bool) -> Pyramid:
-        x = ConvNorm(2 * self.growth, 7, 2, kernels=self.kernels, name="stem")(self.standardize(image), train=train)
-        maps = {2: x}
-        x = max_pool(x)
+        stem = ConvNorm(2 * self.growth, 7, 2, kernels=self.kernels, name="stem")
+        maps = {2: stem(self.standardize(image), train=train)}
+        x = max_pool(maps[2], 3, 2)
         for block, layers in enumerate(self.layers, start=1):
             if block > 1:
                 x = Transition(kernels=self.kernels, name=f"transition{block - 1}")(x, train=train)

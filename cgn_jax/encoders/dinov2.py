@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 
 from cgn_jax.blocks import Map
 from cgn_jax.encoders.base import Encoder, Pyramid
+from depth_ops import pointwise, widen
 
 Tokens = Float[Array, "b n d"]
 Attention = Literal["xla", "cudnn"]
@@ -29,11 +30,13 @@ class Linear(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (x.shape[-1], self.features))
-        # `cgn_jax.fold` merges the adapter and removes it.
+        y = pointwise(x, kernel.astype(x.dtype))
+        # Kept apart, the adapter needs no gradient of the kernel. `cgn_jax.fold` merges the two for inference.
         if self.rank and (self.is_initializing() or self.has_variable("params", "adapter_in")):
             down = self.param("adapter_in", nn.initializers.lecun_normal(), (x.shape[-1], self.rank))
-            kernel = kernel + down @ self.param("adapter_out", nn.initializers.zeros, (self.rank, self.features))
-        return x @ kernel.astype(x.dtype) + self.param("bias", nn.initializers.zeros, self.features).astype(x.dtype)
+            up = self.param("adapter_out", nn.initializers.zeros, (self.rank, self.features))
+            y += pointwise(pointwise(x, down.astype(x.dtype)), up.astype(x.dtype))
+        return y + self.param("bias", nn.initializers.zeros, self.features).astype(x.dtype)
 
 
 class Layer(nn.Module):
@@ -57,8 +60,13 @@ class Layer(nn.Module):
         x += drop(y) * self.param("gain1", nn.initializers.ones, width)
 
         y = nn.LayerNorm(dtype=self.dtype, name="norm2")(x)
-        y = linear(width, name="fc2")(nn.gelu(linear(4 * width, name="fc1")(y), approximate=False))
+        y = linear(width, name="fc2")(_gelu(linear(4 * width, name="fc1")(y)))
         return x + drop(y) * self.param("gain2", nn.initializers.ones, width)
+
+
+def _gelu(x: Array) -> Array:
+    """The exact form. `jax.nn.gelu` takes it through `erfc`, which costs several times as much."""
+    return (0.5 * x * (1 + jax.lax.erf(widen(x) * 0.5**0.5))).astype(x.dtype)
 
 
 def _attend(q: Array, k: Array, v: Array, attention: Attention) -> Array:
@@ -90,9 +98,9 @@ class DINOv2(Encoder):
 
     def __call__(self, image: Map, *, train: bool) -> Pyramid:
         batch, rows, columns = len(image), image.shape[1] // 16, image.shape[2] // 16
-        # At 14/16 of the size, a patch covers one stride-16 cell.
-        shape = batch, rows * PATCH, columns * PATCH, 3
-        image = jax.image.resize(image, shape, "bilinear", antialias=False, precision=None)
+        # At 14/16 of the size, a patch covers one stride-16 cell and reads no other, so each is resized by itself.
+        cells, shape = image.reshape(batch, rows, 16, columns, 16, 3), (batch, rows, PATCH, columns, PATCH, 3)
+        image = jax.image.resize(cells, shape, "bilinear", antialias=False).reshape(batch, rows * PATCH, -1, 3)
         layers = self.tokens(self.standardize(image), train=train)
         summary = jnp.broadcast_to(layers[-1][:, :1], (batch, rows * columns, self.width))
         x = jnp.concatenate([tokens[:, 1:] for tokens in layers] + [summary], axis=-1)

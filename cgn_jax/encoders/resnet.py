@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import flax.linen as nn
 
 from cgn_jax.blocks import Block, ConvNorm, Map, identity
-from cgn_jax.encoders.base import Encoder, Pyramid, max_pool
+from cgn_jax.encoders.base import Encoder, Pyramid
+from depth_ops import max_pool
 
 
 class Bottleneck(Block):
@@ -47,7 +48,7 @@ class ResNet(Encoder):
     @nn.compact
     def __call__(self, image: Map, *, train: bool) -> Pyramid:
         maps = {2: ConvNorm(64, 7, 2, kernels=self.kernels, name="stem")(self.standardize(image), train=train)}
-        x = max_pool(maps[2])
+        x = max_pool(maps[2], 3, 2)
         for stage, blocks in enumerate(self.blocks):
             for index in range(blocks):
                 stride = 2 if stage and not index else 1

@@ -1,22 +1,15 @@
-"""The one place that decides how a convolution and its BatchNorm are computed.
+"""How a convolution and its BatchNorm are computed together. For the "fused" path, see `deferred`."""
 
-Every path computes the same function of the same parameters. "plain" is the textbook form and the
-oracle of the others; "auto" is the fastest known form for the platform being compiled for. "fused" adds
-Triton kernels for NVIDIA GPUs; see `deferred`.
-"""
-
-from typing import Any, Literal, NamedTuple
+import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from cgn_jax.kernels import depthwise, plain
-
-Path = Literal["auto", "plain", "fused"]
+from depth_ops import Path, batch_mean, convolve, pointwise, widen
 
 EPSILON = 1e-5
-BATCH_AXIS = "batch"  # Under a `pmap` or `shard_map` axis of this name, batch statistics span it.
 
 
 class Moments(NamedTuple):
@@ -24,40 +17,6 @@ class Moments(NamedTuple):
 
     mean: Float[Array, " c"]
     var: Float[Array, " c"]
-
-
-def convolve(
-    x: Float[Array, "b h w c"], kernel: Float[Array, "k k i o"], *, stride: int, path: Path
-) -> Float[Array, "b h/stride w/stride o"]:
-    """Zero-padded convolution, which is depthwise if the kernel reads one channel of several."""
-    kernel = kernel.astype(x.dtype)
-    if path == "plain":
-        return plain.convolve(x, kernel, stride)
-    if kernel.shape[2] != x.shape[-1]:
-        return depthwise.convolve(x, kernel, stride)
-    if len(kernel) == kernel.shape[3] == stride == 1:  # A matrix this thin would leave an accelerator idle.
-        return jax.lax.platform_dependent(x, kernel[0, 0], cpu=_pointwise, default=_weighted_sum)
-    if len(kernel) == 1:
-        return _pointwise(x[:, ::stride, ::stride], kernel[0, 0])
-    return plain.convolve(x, kernel, stride)
-
-
-def widen(x: Array) -> Array:
-    """`x` in float32 at least, as statistics and depths need."""
-    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
-
-
-def replicas() -> int:
-    """The size of `BATCH_AXIS`, or 1 where there is none."""
-    try:
-        return jax.lax.axis_size(BATCH_AXIS)
-    except NameError:
-        return 1
-
-
-def batch_mean(x: Any) -> Any:
-    """The mean over `BATCH_AXIS`, if there is one."""
-    return jax.lax.pmean(x, BATCH_AXIS) if replicas() > 1 else x
 
 
 def moments(x: Float[Array, "b h w c"]) -> Moments:
@@ -87,21 +46,17 @@ def convolve_and_normalize(
     x: Float[Array, "b h w c"], kernel: Float[Array, "k k i o"], scale: Array, bias: Array, *, stride: int, path: Path
 ) -> tuple[Float[Array, "b h/stride w/stride o"], Moments]:
     """Convolution, then BatchNorm by the batch's own statistics, which are returned too."""
-    size, _, inputs, outputs = kernel.shape
-    if path != "plain" and size == stride == 1 and outputs >= 4 * inputs:
+    if path != "plain" and is_expansion(x.shape, kernel, stride):
         return _expand_and_normalize(x, kernel[0, 0], scale, bias)
     y = convolve(x, kernel, stride=stride, path=path)
     stats = moments(y)
     return normalize(y, stats, scale, bias), stats
 
 
-def _weighted_sum(x: Array, w: Float[Array, "i 1"]) -> Array:
-    return jnp.sum(x * w[:, 0], axis=-1, keepdims=True)
-
-
-def _pointwise(x: Array, w: Float[Array, "i o"]) -> Array:
-    """x @ w. With the pixels as one axis, the CPU's gradient needs no transposed copy."""
-    return (x.reshape(-1, len(w)) @ w).reshape(*x.shape[:-1], -1)
+def is_expansion(shape: tuple[int, ...], kernel: Float[Array, "k k i o"], stride: int) -> bool:
+    """Whether `expansion_moments` is cheaper than `moments` for an input of `shape`."""
+    size, _, inputs, outputs = kernel.shape
+    return size == stride == 1 and outputs >= 4 * inputs and math.prod(shape[:3]) >= 16 * inputs
 
 
 def expansion_moments(x: Array, w: Float[Array, "i o"]) -> tuple[Array, Moments]:
@@ -117,7 +72,7 @@ def _expand_and_normalize(x: Array, w: Float[Array, "i o"], scale: Array, bias: 
     """The wide result is written once and never reread."""
     centred, stats = expansion_moments(x, w)
     folded = w * as_affine(stats, scale, bias)[0]
-    return _pointwise(centred, folded.astype(x.dtype)) + bias.astype(x.dtype), stats
+    return pointwise(centred, folded.astype(x.dtype)) + bias.astype(x.dtype), stats
 
 
 @jax.custom_vjp

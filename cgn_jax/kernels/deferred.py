@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+import depth_ops
 from cgn_jax import kernels
 from cgn_jax.kernels import Moments
 
@@ -48,10 +49,10 @@ def convolve(source: Array | Deferred, kernel: Float[Array, "k k i o"], stride: 
         y = y.reshape(-1, height, width, outputs)
         return y, kernels.moments(y)
     x = source.computed() if isinstance(source, Deferred) else source
-    y = kernels.convolve(x, kernel, stride=stride, path="auto")
-    return y, kernels.expansion_moments(x, kernel[0, 0])[
-        1
-    ] if is_pointwise and outputs >= 4 * inputs else kernels.moments(y)
+    y = depth_ops.convolve(x, kernel, stride=stride)
+    if kernels.is_expansion(x.shape, kernel, stride):
+        return y, kernels.expansion_moments(x, kernel[0, 0])[1]
+    return y, kernels.moments(y)
 
 
 def inverted_residual(x: Float[Array, "b h w c"], params: Mapping[str, Any], stride: int) -> Array | None:

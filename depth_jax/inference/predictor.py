@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import functools
+import math
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +14,6 @@ import numpy as np
 from jaxtyping import Array, Float, Shaped, UInt8
 
 from cgn_jax import fold
-from cgn_jax.kernels import Path
 from depth_jax import runtime
 from depth_jax.camera import NEAREST, Camera, Size
 from depth_jax.errors import UserError
@@ -24,9 +24,11 @@ from depth_jax.maps import GUIDES, Maps, check_map, resize_maps
 from depth_jax.model_file import TrainedModel
 from depth_jax.models import DType, Model, Variables, build_model, dtype_of, guide_arguments, needs_guide_files
 from depth_jax.resampling import resample
+from depth_ops import Path
 
 DEFAULT_MODEL = "indoor-base"
 SMALL_BYTES = 16 << 20
+CACHE_PIXELS = 4 * 224 * 224
 WORKERS = min((os.cpu_count() or 1) + 1, 8)  # Some decode and write while one runs the network.
 
 
@@ -109,15 +111,20 @@ class Predictor:
         self, images: UInt8[Array | np.ndarray, "b h w 3"], guides: Maps | None = None
     ) -> Float[Array, "b h w"]:
         """The compiled network alone: depth at the training focal length, for sides that 32 divides."""
-        if len(images) > 1 and jax.default_backend() == "cpu":
-            # One image's maps stay in the cache, where a batch's would not, and no batch size needs compiling.
-            rows = jax.device_get((images, guides))
+        if len(images) == 1 or jax.default_backend() != "cpu":
+            return self._run(images, guides)
+        share = max(CACHE_PIXELS // math.prod(images.shape[1:3]), 1)
+        # A share's maps stay in the cache, where the batch's would not, and just two batch sizes need compiling.
+        rows, whole = jax.device_get((images, guides)), len(images) // share * share
+        cuts = [*range(0, whole, share), *range(whole, len(images) + 1)]
 
-            def one(index: int) -> np.ndarray:
-                return np.asarray(self.network(*jax.tree.map(lambda x: x[index : index + 1], rows)))
+        def part(start: int, stop: int) -> np.ndarray:
+            return np.asarray(self._run(*jax.tree.map(lambda x: x[start:stop], rows)))
 
-            with concurrent.futures.ThreadPoolExecutor(WORKERS) as pool:
-                return jax.device_put(np.concatenate(list(pool.map(one, range(len(images))))))
+        with concurrent.futures.ThreadPoolExecutor(WORKERS) as pool:
+            return jax.device_put(np.concatenate(list(pool.map(part, cuts, cuts[1:]))))
+
+    def _run(self, images: Array | np.ndarray, guides: Maps | None) -> Array:
         if images.shape in self._compiled:
             return self._network(images, guides or {})
         with self._compiling:  # So that two threads do not compile one shape twice.

@@ -11,8 +11,9 @@ from torch.nn import functional as F
 
 import bgrid_jax
 import cgn_jax
+import depth_ops
 from bgrid_jax import conv3d
-from cgn_jax import blocks, kernels
+from cgn_jax import blocks
 from depth_jax import losses, metrics
 from depth_jax.parity.checks import GRADIENT_TOLERANCE, OUTPUT_TOLERANCE, Check, compare
 from depth_jax.parity.samples import sample_batch
@@ -71,7 +72,7 @@ def _convolution(batch: int, size: int, stride: int, groups: int) -> list[Check]
         weight = kernel.permute(3, 2, 0, 1)
         return _channels_last(lambda x: F.conv2d(x, weight, stride=stride, padding=size // 2, groups=groups))(x)
 
-    ours = functools.partial(kernels.convolve, stride=stride, path="auto")
+    ours = functools.partial(depth_ops.convolve, stride=stride)
     return check_function(ours, theirs, _normal(batch, 9, 14, 8, seed=1), _normal(size, size, 8 // groups, 8, seed=2))
 
 
@@ -114,8 +115,8 @@ CASES: dict[str, Callable[[], list[Check]]] = {
     "csr-nearest": functools.partial(_csr, "nearest"),
     "csr-linear": functools.partial(_csr, "linear"),
     "shuffle": functools.partial(_resize, blocks.shuffle, torch.nn.PixelShuffle(2)),
-    "upsample": functools.partial(_resize, blocks.upsample, torch.nn.Upsample(scale_factor=2)),
-    "enlarge": functools.partial(_resize, blocks.enlarge, torch.nn.Upsample(scale_factor=2, mode="bilinear")),
+    "upsample": functools.partial(_resize, depth_ops.upsample, torch.nn.Upsample(scale_factor=2)),
+    "enlarge": functools.partial(_resize, depth_ops.enlarge, torch.nn.Upsample(scale_factor=2, mode="bilinear")),
     "pointwise": functools.partial(_convolution, 2, 1, 2, 1),
     "dense-3x3": functools.partial(_convolution, 2, 3, 2, 1),
     "depthwise-3x3": functools.partial(_convolution, 2, 3, 2, 8),

@@ -10,8 +10,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-from cgn_jax.kernels import BATCH_AXIS
 from depth_jax.errors import UserError
+from depth_ops import BATCH_AXIS
 
 
 def join(coordinator: str | None = None, processes: int | None = None, index: int | None = None) -> None:

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from cgn_jax.kernels import batch_mean
 from depth_jax.data.batches import Batch
 from depth_jax.weights import Tensors
+from depth_ops import batch_mean
 
 # From all variables, a batch and a key, to the loss and the BatchNorm statistics that changed.
 Objective = Callable[[Tensors, Batch, Array], tuple[Array, Tensors]]

@@ -11,7 +11,6 @@ import optax
 from jax import Array
 from ml_collections import ConfigDict
 
-from cgn_jax.kernels import BATCH_AXIS, replicas
 from depth_jax import losses
 from depth_jax.camera import Framing, Size
 from depth_jax.data import augment
@@ -23,6 +22,7 @@ from depth_jax.training.optimizer import make_optimizer
 from depth_jax.training.step import TrainState, train_step
 from depth_jax.training.teacher import Teacher, hint_loss
 from depth_jax.weights import Tensors, flatten, unflatten
+from depth_ops import BATCH_AXIS, replicas
 
 PROBE = "params/probe"  # Learnt beside the model when there are hints, and left out of its file.
 

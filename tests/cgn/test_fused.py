@@ -50,8 +50,8 @@ def interpreted():
 
     # Two devices, as the train step shards them, against one device on the plain path.
     from cgn_jax.blocks import InvertedResidual
-    from cgn_jax.kernels import batch_mean
     from depth_jax.training.feed import per_device
+    from depth_ops import batch_mean
 
     def gradients(path, params, x, _):
         def loss(params):

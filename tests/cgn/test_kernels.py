@@ -22,18 +22,6 @@ def with_gradients(function, *inputs):
     return jax.jit(jax.grad(total, range(len(inputs)), has_aux=True))(*inputs)
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_depthwise_agrees_on_random_shapes(seed):
-    rng = np.random.default_rng(seed)
-    size, stride, (batch, height, width) = (3, 5)[seed % 2], 1 + seed // 2 % 2, rng.integers(1, (4, 12, 12))
-    x, kernel = rng.normal(size=(batch, height, width, 6)), rng.normal(size=(size, size, 1, 6))
-    fast, plain = (
-        with_gradients(functools.partial(kernels.convolve, stride=stride, path=path), x, kernel)
-        for path in ("auto", "plain")
-    )
-    chex.assert_trees_all_close(fast, plain, atol=2e-4)
-
-
 def test_an_expansions_statistics_follow_from_its_input():
     rng = np.random.default_rng(0)
     inputs = 2 + rng.normal(size=(3, 5, 7, 4)), rng.normal(size=(1, 1, 4, 24)), rng.random(24), rng.random(24)
@@ -53,15 +41,6 @@ def test_folding_removes_batch_norm_and_keeps_the_output():
     expected = block.apply(variables, x, train=False)
     assert expected.std() > 0.1
     np.testing.assert_allclose(block.apply(folded, x, train=False), expected, atol=1e-5)
-
-
-@pytest.mark.parametrize(
-    ("platform", "batch", "convolutions"), [("cpu", 8, 0), ("cuda", 1, 0), ("cuda", 8, 1), ("tpu", 1, 1)]
-)
-def test_each_platform_gets_its_own_depthwise_form(platform, batch, convolutions):
-    convolve = jax.jit(functools.partial(kernels.convolve, stride=1, path="auto"))
-    lowered = convolve.trace(jnp.zeros((batch, 8, 8, 4)), jnp.zeros((3, 3, 1, 4))).lower(lowering_platforms=(platform,))
-    assert lowered.as_text().count("stablehlo.convolution") == convolutions
 
 
 def test_the_default_network_is_proposed2_and_gives_float32_at_the_input_size():

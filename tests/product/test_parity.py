@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cgn_jax import kernels, unrolling
+from cgn_jax import blocks, unrolling
 from depth_jax import load_config
 from depth_jax.parity import functions, networks
 from depth_jax.parity.checks import compare
@@ -42,8 +42,8 @@ def swap_branches(patch):
 
 
 def flip_5x5_kernels(patch):
-    convolve = kernels.convolve
-    patch.setattr(kernels, "convolve", lambda x, k, **kwargs: convolve(x, k[::-1] if len(k) == 5 else k, **kwargs))
+    convolve = blocks.convolve
+    patch.setattr(blocks, "convolve", lambda x, k, **kwargs: convolve(x, k[::-1] if len(k) == 5 else k, **kwargs))
 
 
 def change_epsilon(patch):

@@ -1,0 +1,20 @@
+"""A batch that `pmap` or `shard_map` has spread over devices."""
+
+from typing import Any
+
+import jax
+
+BATCH_AXIS = "batch"  # Under an axis of this name, batch statistics and losses span it.
+
+
+def replicas() -> int:
+    """The size of `BATCH_AXIS`, or 1 where there is none."""
+    try:
+        return jax.lax.axis_size(BATCH_AXIS)
+    except NameError:
+        return 1
+
+
+def batch_mean(x: Any) -> Any:
+    """The mean over `BATCH_AXIS`, if there is one."""
+    return jax.lax.pmean(x, BATCH_AXIS) if replicas() > 1 else x
