@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from depth_ops import Path, dense, plain
+from depth_ops.batches import like
 
 Grid = Float[Array, "b y x z c"]
 Kernel = Float[Array, "k k k c o"]
@@ -13,7 +14,7 @@ Kernel = Float[Array, "k k k c o"]
 
 def convolve(x: Grid, kernel: Kernel, *, path: Path = "auto") -> Float[Array, "b y x z o"]:
     """Convolution at stride 1, zero-padded to keep the size."""
-    kernel = kernel.astype(x.dtype)
+    kernel = like(kernel, x)
     if path == "plain":
         return plain.convolve(x, kernel)
     if jnp.finfo(x.dtype).bits < 32:  # Too coarse for the CPU's form.

@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 BATCH_AXIS = "batch"  # Under an axis of this name, batch statistics and losses span it.
 
@@ -13,6 +14,11 @@ def replicas() -> int:
         return jax.lax.axis_size(BATCH_AXIS)
     except NameError:
         return 1
+
+
+def like(kernel: jax.Array, x: jax.Array) -> jax.Array:
+    """`kernel` in the dtype of `x`. Under `shard_map` it also varies as `x` does, as a custom gradient requires."""
+    return kernel.astype(x.dtype) + jnp.zeros_like(x, shape=())
 
 
 def batch_mean(x: Any) -> Any:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from depth_ops import dense, depthwise, plain
+from depth_ops.batches import like
 
 Path = Literal["auto", "plain", "fused"]
 
@@ -16,7 +17,7 @@ def convolve(
     x: Float[Array, "b h w c"], kernel: Float[Array, "k k i o"], *, stride: int = 1, path: Path = "auto"
 ) -> Float[Array, "b h/stride w/stride o"]:
     """Zero-padded convolution in the dtype of `x`. It is depthwise if the kernel reads one channel of several."""
-    kernel = kernel.astype(x.dtype)
+    kernel = like(kernel, x)
     if path == "plain":
         return plain.convolve(x, kernel, stride)
     if kernel.shape[2] != x.shape[-1]:
