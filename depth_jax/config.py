@@ -140,6 +140,8 @@ _CHOICES = {
 
 def check_config(config: ConfigDict) -> None:
     leaves = _leaves(config)
+    if (config.init or config.model.name == "init") and not any(config.data.size):
+        leaves["data.size"] = STRIDE, STRIDE  # It is not known until `init` is read.
     for keys, expected, test in _RULES:
         for key in keys:
             if not test(leaves[key]):

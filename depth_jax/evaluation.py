@@ -12,6 +12,7 @@ from tqdm.auto import tqdm
 
 from depth_jax import metrics, pictures
 from depth_jax.data import Dataset, Example, Frame, open_dataset
+from depth_jax.data.frames import Witness
 from depth_jax.data.records import examples
 from depth_jax.errors import UserError, choose, some
 from depth_jax.files import PathLike, write_text
@@ -62,6 +63,8 @@ def evaluate(
     dataset.check_unit()
     if model is not None:
         predictor, flip = model if isinstance(model, Predictor) else Predictor.load(model), flip or rules.flip
+        if split.lower() != "train" and "witness" in predictor.about:
+            _check_unseen(Witness(*predictor.about["witness"]), frames, split)
         if predictor.needs_guides:
             frames = [frame.with_maps(Path(guides or data), GUIDES) for frame in frames]
         predict = from_model(predictor, rules, flip=flip, refine=refine)
@@ -155,6 +158,14 @@ def _read_prediction(folder: Path, example: Example) -> Depth:
     if depth.ndim != 2 or not np.issubdtype(depth.dtype, np.floating):
         raise UserError(f"{path} holds {depth.dtype} of shape {depth.shape}; expected (height, width) float metres.")
     return np.asarray(depth)
+
+
+def _check_unseen(witness: Witness, frames: Sequence[Frame], split: str) -> None:
+    if witness.is_among(frames):
+        raise UserError(
+            f"The model trained on some of these {split} frames, so they would flatter it. Score other frames, "
+            "or train with a split column in frames.csv. --split train scores training frames."
+        )
 
 
 def _objection(protocol: Protocol, dataset: Dataset, frames: Sequence[Frame]) -> str | None:

@@ -80,10 +80,8 @@ def _input_gradient(dy: Array, kernel: Array, stride: int) -> Array:
     def phase(row: int, column: int) -> Array:
         terms = []
         for i, j in _taps(len(kernel)):
-            (down, row_miss), (right, column_miss) = (
-                divmod(row + margin - i, stride),
-                divmod(column + margin - j, stride),
-            )
+            down, row_miss = divmod(row + margin - i, stride)
+            right, column_miss = divmod(column + margin - j, stride)
             if not (row_miss or column_miss):
                 top, left = margin + down, margin + right
                 terms.append(padded[:, top : top + height, left : left + width] * kernel[i, j])

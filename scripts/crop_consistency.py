@@ -9,7 +9,7 @@ import numpy as np
 
 from depth_jax import Predictor
 from depth_jax.data import open_dataset
-from depth_jax.training.validation import spread
+from depth_jax.data.frames import spread
 
 CROPS = {"central 80%": np.s_[48:432, 64:576], "3:4 portrait": np.s_[:, 140:500]}  # Of a 480x640 frame.
 

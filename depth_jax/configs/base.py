@@ -49,7 +49,7 @@ DEFAULTS = {
         "split_file": "",  # A list of the exact frames.
         "guides": "",  # A folder of labels/ and edges/, if they are not in `path`.
         "max_frames": 0,  # Above 0, trains on a seeded sample of this many.
-        "size": (224, 224),  # The network's input: height, width.
+        "size": (224, 224),  # The network's input: height, width. (0, 0) takes that of `init`.
         "view": (0.9125, 0.9125),  # The central share of the frame's height and width that fills the input.
         "aspects": (0,),  # Input shapes that take turns, each step 4/3 wider than `size`.
         "validation": 0.1,  # The share of training scenes held out.

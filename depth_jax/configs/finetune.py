@@ -9,6 +9,7 @@ from depth_jax.configs import base
 
 FINETUNE = {
     "model.name": "init",
+    "data.size": (0, 0),
     "data.view": (1.0, 1.0),
     "data.validation": 0.2,
     "augment.aliasing": 0.0,

@@ -89,9 +89,8 @@ def recolor(key: Array, images: Images, config: ConfigDict) -> Images:
         mean = grey.mean((1, 2), keepdims=True)
         images = jnp.clip(mean + (images - mean) * (1 + config.color * contrast), 0, 1)
     if config.cast:
-        images = images ** jnp.exp(2 * config.cast * gamma) * (
-            1 + config.cast * _signed(cast_key, (len(images), 1, 1, 3))
-        )
+        balance = 1 + config.cast * _signed(cast_key, (len(images), 1, 1, 3))
+        images = images ** jnp.exp(2 * config.cast * gamma) * balance
     if config.noise:
         images += config.noise * jnp.maximum(noise, 0) * jax.random.normal(noise_key, images.shape)
     return jnp.clip(images, 0, 1)

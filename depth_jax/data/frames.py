@@ -65,6 +65,20 @@ class Frame:
         return Example(self.name, pixels, depth, self.camera, self.load_maps())
 
 
+class Witness(NamedTuple):
+    """Recognises a frame wherever it is copied to, and gives away neither its name nor its photo."""
+
+    name: str
+    photo: str
+
+    @classmethod
+    def of(cls, frame: Frame) -> "Witness":
+        return cls(_digest(frame.name.encode()), _digest(frame.load()[0].tobytes()))
+
+    def is_among(self, frames: Sequence[Frame]) -> bool:
+        return any(_digest(frame.name.encode()) == self.name and self.of(frame) == self for frame in frames)
+
+
 @dataclasses.dataclass(frozen=True)
 class Dataset:
     name: str
@@ -125,13 +139,17 @@ def stamp(*paths: Path, **settings: object) -> str:
         facts = [(str(path.absolute()), (stat := path.stat()).st_size, stat.st_mtime_ns) for path in paths]
     except FileNotFoundError as error:
         raise UserError(f"{error.filename} does not exist.") from None
-    return hashlib.sha256(repr([facts, settings]).encode()).hexdigest()[:16]
+    return _digest(repr([facts, settings]).encode())
 
 
 def spread(items: Sequence[T], most: int) -> list[T]:
     """At most `most` of `items`, evenly spaced."""
     count = min(len(items), most)
     return [items[index * len(items) // count] for index in range(count)]
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def _portion(count: int, share: float) -> int:

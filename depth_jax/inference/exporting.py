@@ -90,8 +90,10 @@ def _safetensors(job: _Job, path: str) -> Run:
 
 
 def _stablehlo(job: _Job, path: str) -> Run:
+    fast = Predictor(job.trained, dtype=jnp.float32, specialize=False)  # Each platform gets its own form.
+
     def depth(image: jax.Array) -> jax.Array:
-        return job.predictor.apply(image[None], None if job.camera.assumed else job.camera.fx)[0]
+        return fast.apply(image[None], None if job.camera.assumed else job.camera.fx)[0]
 
     images = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), *job.size, 3), jnp.uint8)
     exported = jax.export.export(jax.jit(jax.vmap(depth)), platforms=("cpu", "cuda", "tpu"))(images)

@@ -49,7 +49,7 @@ class Predictor:
         """`specialize` lets a small model's weights be compiled in, which pays unless it is run only briefly."""
         if trained.config.name == "guidenet":
             raise UserError("This model makes guides, not depth. Give it to a bgesunet as --config.stages.guides.")
-        self.framing = trained.framing
+        self.framing, self.about = trained.framing, trained.about
         self.model = build_model(trained.config, path=path, dtype=dtype)
         self.needs_guides = needs_guide_files(self.model)
         self.variables = jax.device_put(inference_variables(trained.variables, self.model))

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, UInt8
 from bgrid_jax import slice_grid, splat
 from depth_jax import runtime
 from depth_jax.images import Depth, Pixels, resize_prediction
+from depth_ops.windows import shifts
 
 CELL = 6.0  # A cell's side, in pixels of the coarse map. Larger ones sharpen more, but begin to cost accuracy.
 RANGE_STEP = 16
@@ -24,13 +25,14 @@ def refine(coarse: Depth, photo: Pixels) -> Depth:
     stride = max(int(enlargement), 1)  # Finer than this, the coarse map has nothing to add.
     small_step = max(round(CELL * enlargement / stride), 1)
     log_depth = resize_prediction(np.log(coarse), (height, width))
-    grids = np.asarray(_compiled()[0](log_depth[::stride, ::stride], photo[::stride, ::stride], small_step))
+    pool, read = _compiled()
+    grids = np.asarray(pool(log_depth[::stride, ::stride], photo[::stride, ::stride], small_step))
     step = small_step * stride
     cells = max(STRIP_PIXELS // (width * step), 1)
     for cell in range(0, grids.shape[1], cells):
         # One more row of pixels brings in the next row of cells.
         rows, given = slice(cell * step, (cell + cells) * step), slice(cell * step, (cell + cells) * step + 1)
-        strip = _compiled()[1](grids[:, cell : cell + cells + 1], log_depth[given], photo[given], step)
+        strip = read(grids[:, cell : cell + cells + 1], log_depth[given], photo[given], step)
         log_depth[rows] = np.asarray(strip)[: cells * step]
     return np.exp(log_depth, out=log_depth)
 
@@ -44,8 +46,7 @@ def _pool(log_depth: Float[Array, "h w"], photo: UInt8[Array, "h w 3"], step: in
     values = jnp.stack([log_depth, jnp.ones_like(log_depth)], axis=-1)
     grids = jax.vmap(lambda guide: splat(values, guide, step, RANGE_STEP), in_axes=-1)(photo / 255)
     for axis in (1, 2, 3):
-        padded = jnp.pad(grids, [(1, 1) if a == axis else (0, 0) for a in range(5)])
-        before, after = (jax.lax.slice_in_dim(padded, i, i + grids.shape[axis], axis=axis) for i in (0, 2))
+        before, _, after = shifts(grids, axis, 3)
         grids = (before + 2 * grids + after) / 4
     return grids
 

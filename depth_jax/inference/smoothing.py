@@ -30,10 +30,12 @@ class Smoother:
         log_depth = np.log(resize_prediction(depth, (height, width)))
         shift = np.zeros_like(log_depth)
         if self._past:
-            origins = self._flow.calc(grey, self._past[0], None) + np.dstack(np.indices(grey.shape, np.float32)[::-1])  # type: ignore[call-overload]
+            flow = self._flow.calc(grey, self._past[0], None)  # type: ignore[call-overload]
+            origins = np.meshgrid(np.arange(width), np.arange(height)) + np.moveaxis(flow, -1, 0)
+            columns, rows = origins.astype(np.float32)
             old_grey, old_depth = (
-                cv2.remap(x, origins, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE) for x in self._past
-            )  # type: ignore[call-overload]
+                cv2.remap(x, columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE) for x in self._past
+            )
             change, gap = cv2.blur(cv2.absdiff(grey, old_grey).astype(np.float32), (5, 5)), old_depth - log_depth
             shift = MEMORY * np.exp(-np.square(change / LEVELS) - np.square(gap / LOG_DEPTH)) * gap
         self._past = grey, log_depth + shift

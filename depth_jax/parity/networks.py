@@ -66,11 +66,8 @@ def _check_inference(model: ConfigDict, tensors: Tensors, images: np.ndarray, ha
     def infer(dtype: Any) -> list[Check]:
         weights, inputs = _cast((tensors, images), dtype)
         ours = jax_pass(build_model(model, dtype=dtype), weights, inputs)
-        return [
-            compare(
-                "inference", ours.stages, torch_pass(reference(model, weights, dtype), inputs).stages, OUTPUT_TOLERANCE
-            )
-        ]
+        theirs = torch_pass(reference(model, weights, dtype), inputs)
+        return [compare("inference", ours.stages, theirs.stages, OUTPUT_TOLERANCE)]
 
     checks = _in_enough_precision(infer)
     if half or runtime.best_dtype() == jnp.bfloat16:

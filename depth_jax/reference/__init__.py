@@ -21,7 +21,10 @@ def build(config: Mapping[str, Any]) -> torch.nn.Module:
     """From RGB in [0, 1] to metres. `config` is the `model` section of a config, as a dict."""
     if config["name"] == "guidenet" or (config["name"] == "bgesunet" and config["guides"]["source"] == "files"):
         raise UserError("The PyTorch reference covers the models that give depth from the photo alone.")
-    return {"cgn": CGN, "bgunet": BGUNet, "bgesunet": BGESUNet}[config["name"]](config)
+    try:
+        return {"cgn": CGN, "bgunet": BGUNet, "bgesunet": BGESUNet}[config["name"]](config)
+    except KeyError as name:
+        raise UserError(f"This needs a PyTorch twin of {name}. Add one to depth_jax/reference.") from None
 
 
 def load(path: str | os.PathLike[str]) -> torch.nn.Module:

@@ -39,7 +39,7 @@ class Decoder(nn.Module):
         super().__init__()
         width, tail = config["width"], config["tail"]
         self.stem = separable(widths[32], width) if 32 in widths else None
-        self.skips, self.is_unet = config["skips"], config["decoder"] == "unet"
+        self.skips, self.is_unet = config["skips"], {"cocktail": False, "unet": True}[config["decoder"]]
         if self.is_unet:
             for stride, hidden in zip((8, 4, 2), config["unet_hidden"], strict=True):
                 self.add_module(f"up{stride}", _layer(width, hidden, widths[stride], 5))

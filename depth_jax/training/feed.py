@@ -102,10 +102,8 @@ def _check_memory(step: Any) -> None:
     """An accelerator raises an error when it runs out, but Linux would kill the process without a word."""
     if jax.default_backend() == "cpu":
         sizes = step.memory_analysis()
-        if (
-            jax.local_device_count() * (sizes.temp_size_in_bytes + sizes.argument_size_in_bytes)
-            > psutil.virtual_memory().total
-        ):
+        needed = jax.local_device_count() * (sizes.temp_size_in_bytes + sizes.argument_size_in_bytes)
+        if needed > psutil.virtual_memory().total:
             raise MemoryError
 
 

@@ -28,7 +28,7 @@ from depth_jax.training.task import Task
 def adopt_network(config: ConfigDict, init: TrainedModel) -> ConfigDict:
     if init.config.name == "guidenet" and config.model.name not in ("guidenet", "init"):
         raise UserError(f"{config.init} makes guides, not depth, so a {config.model.name} cannot start from it.")
-    config = changed(config, {"data.size": init.framing.size})
+    config = changed(config, {"data.size": config.data.size if any(config.data.size) else init.framing.size})
     if config.model.name == "init":
         config.model.update(init.config)
     return config

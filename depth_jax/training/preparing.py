@@ -30,10 +30,8 @@ def survey(dataset: Dataset, contact_sheet: PathLike) -> Survey:
         rows.append((depth.min(where=depth > 0, initial=np.inf), depth.max(), np.mean(depth == 0)))
     shown = [frame.decode(dataset.max_depth) for frame in spread(dataset.frames, 12)]
     pictures.save_picture(contact_sheet, pictures.contact_sheet([(x.image, x.depth) for x in shown]))
-    splits, (nearest, farthest, holes) = (
-        collections.Counter(f.split or "for any split" for f in dataset.frames),
-        np.transpose(rows),
-    )
+    splits = collections.Counter(frame.split or "for any split" for frame in dataset.frames)
+    nearest, farthest, holes = np.transpose(rows)
     return Survey(dict(splits), len(rows), nearest.min(), farthest.max(), holes.mean())
 
 
@@ -41,7 +39,7 @@ def prepare(dataset: Dataset, config: ConfigDict, data_dir: DataDir) -> list[str
     """Makes what `train` with this config and `evaluate` would, and names the splits that there were frames for."""
     splits, made = {frame.split for frame in dataset.frames}, []
     if splits & {"train", None}:
-        gather(config, data_dir)
+        gather(config, data_dir, dataset)
         made.append("train")
     if splits & {"test", None}:
         records(dataset, dataset.split("test"), None, data_dir)

@@ -15,17 +15,19 @@ from ml_collections import ConfigDict
 from cgn_jax import CGN
 from depth_jax.camera import Framing, Size
 from depth_jax.config import check_config
-from depth_jax.data import Frame, open_dataset
+from depth_jax.data import Dataset, Frame, open_dataset
 from depth_jax.data.encoding import DEPTH_LEVELS, Record
-from depth_jax.data.frames import spread
+from depth_jax.data.frames import Witness, spread
 from depth_jax.data.records import DataDir, examples, records
 from depth_jax.errors import UserError
+from depth_jax.evaluation import Scores
 from depth_jax.inference.predictor import inference_variables
 from depth_jax.maps import GUIDES
 from depth_jax.model_file import TrainedModel
 from depth_jax.models import Model, Variables, build_model, needs_guide_files
 from depth_jax.pretrained import PRETRAINED, encoder_name
 from depth_jax.training import finetuning, guides
+from depth_jax.training.levelling import levelled
 from depth_jax.training.step import TrainState
 from depth_jax.training.task import PROBE, Task
 from depth_jax.training.teacher import Teacher
@@ -41,8 +43,9 @@ class Run:
     tutor: Variables | None
     init: TrainedModel | None
     data: dict[str, Any]  # Describes the frames, for the log and the model file.
+    witness: Witness  # Of one of them.
 
-    def trained(self, state: TrainState, **scores: Any) -> TrainedModel:
+    def trained(self, state: TrainState) -> TrainedModel:
         config = self.task.config
         tensors = {name: x for name, x in jax.device_get(state.tensors).items() if name != PROBE}
         licences: dict[str, Any] = {"data": f"the terms of {self.data['name']}"}
@@ -50,20 +53,28 @@ class Run:
             licences["init"] = self.init.about.get("licences")
         elif (encoder := encoder_name(config.model)) and config.model.pretrained != "none":
             licences["backbone"] = f"{PRETRAINED[encoder][0].licence} ({PRETRAINED[encoder][0].repo})"
-        about = {"data": self.data, "steps": int(state.step), "licences": licences, "scores": scores}
+        about = {"data": self.data, "steps": int(state.step), "licences": licences, "witness": self.witness}
         return TrainedModel(config.model, unflatten(tensors), self.task.framing, self.task.max_depth, about)
 
+    def finished(self, state: TrainState, scores: dict[str, Scores]) -> TrainedModel:
+        """The model as its file holds it."""
+        trained, config = self.trained(state), self.task.config
+        if len(set(config.data.aspects)) > 1 and config.model.name != "guidenet":
+            trained = levelled(trained, self.records)
+        return dataclasses.replace(trained, about=trained.about | {"scores": scores})
 
-def gather(config: ConfigDict, data_dir: DataDir) -> Run:
-    check_config(config)
+
+def gather(config: ConfigDict, data_dir: DataDir, dataset: Dataset | None = None) -> Run:
+    """`dataset` is the config's, if that is open already."""
     init = TrainedModel.load(config.init) if config.init else None
     if init:
         config = finetuning.adopt_network(config, init)
+    check_config(config)
     model, (teacher, tutor) = build_model(config, path=config.train.kernels), _teacher(config)
     _check_fit(config, model, teacher)
 
     options = config.data
-    dataset = open_dataset(options.path, depth_scale=options.depth_scale or None, split_file=options.split_file)
+    dataset = dataset or open_dataset(options.path, depth_scale=options.depth_scale or None, split_file=options.split_file)
     frames, held_out, how = dataset.hold_out(options.validation)
     if 0 < options.max_frames < len(frames):
         frames = [frames[i] for i in sorted(random.Random(0).sample(range(len(frames)), options.max_frames))]
@@ -71,7 +82,7 @@ def gather(config: ConfigDict, data_dir: DataDir) -> Run:
     dataset.check_unit()
     camera, size = statistics.mode((frame.camera, frame.size) for frame in frames)
     framing = Framing.of(camera, size, tuple(options.size), options.view)
-    if init:
+    if init and framing.size == init.framing.size:
         config, framing, frames = finetuning.adopt_framing(config, init, frames)
 
     is_guide = config.model.name == "guidenet"
@@ -92,7 +103,8 @@ def gather(config: ConfigDict, data_dir: DataDir) -> Run:
     elif scored:
         how += ", which have no valid depth to be scored on"
     data = {"name": dataset.name, "frames": len(frames), "held_out": len(held_out), "held_out_by": how}
-    return Run(task, stored, validation, tutor, init, data | {"fingerprint": _fingerprint(frames, reaches)})
+    data["fingerprint"] = _fingerprint(frames, reaches)
+    return Run(task, stored, validation, tutor, init, data, Witness.of(frames[0]))
 
 
 def _teacher(config: ConfigDict) -> tuple[Teacher | None, Variables | None]:

@@ -111,7 +111,7 @@ class Session:
                     scores |= {"before": validated[0]} if run.init else {}
                     kept = f"step {best}" if best else "the starting model"
                     logger.info("Keeping %s, the best on the held-out frames.", kept)
-                (run.init if run.init and best == 0 else run.trained(state, **scores)).save(self.path / FILE_NAME)
+                (run.init if run.init and best == 0 else run.finished(state, scores)).save(self.path / FILE_NAME)
                 (self.path / VIEWS).rmtree(missing_ok=True)
         return scores
 

@@ -78,11 +78,10 @@ _STAGES = {"guide_net": _guides_stage, "geometry": _geometry_stage}
 
 def _as_part(config: ConfigDict, part: str, source: str | Path | epath.Path) -> Tensors:
     trained = TrainedModel.load(source)
-    name, keys = (
-        ("guidenet", ["guides.encoder"])
-        if part == "guide_net"
-        else ("bgunet", ["max_depth", *(f"grid.{key}" for key in config.model.grid)])
-    )
+    name, keys = {
+        "guide_net": ("guidenet", ["guides.encoder"]),
+        "geometry": ("bgunet", ["max_depth", *(f"grid.{key}" for key in config.model.grid)]),
+    }[part]
     for key, wanted in {"name": name, **{key: config.model[key] for key in keys}}.items():
         if trained.config[key] != wanted:
             raise UserError(f"{source} has model.{key}={trained.config[key]!r}, but this stage needs {wanted!r}.")

@@ -94,9 +94,9 @@ class Task:
             collections = ["batch_stats", "intermediates"]
             result: Any = self.model.apply(unflatten(tensors), method=forward, mutable=collections, rngs=key)
         (depth, features), stats = result
-        loss = self._depth_loss(depth, views["depth"])
-        for coarse in stats.pop("intermediates", {}).get("coarse_depth", ()):
-            loss += self._depth_loss(coarse, views["depth"]) if self.config.stages.joint else 0
+        loss, sown = self._depth_loss(depth, views["depth"]), stats.pop("intermediates", {})
+        if self.config.stages.joint and "coarse_depth" in sown:
+            loss += self._depth_loss(sown["coarse_depth"][0], views["depth"])
         if self.teacher:
             weight = self.config.distill.weight
             loss = (1 - weight) * loss + weight * self._depth_loss(depth, views["teacher_depth"])

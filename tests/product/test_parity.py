@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cgn_jax import blocks, unrolling
-from depth_jax import load_config
+from depth_jax import UserError, load_config, reference
 from depth_jax.parity import functions, networks
 from depth_jax.parity.checks import compare
 
@@ -75,3 +75,8 @@ def test_a_planted_fault_fails_at_its_stage(cli, monkeypatch, plant, verdict):
 @pytest.mark.parametrize("ours", [np.full(3, np.nan), np.ones(4), np.ones(3) * 1.01])
 def test_nan_another_shape_and_a_small_error_all_fail(ours):
     assert compare("output", {"x": ours}, {"x": np.ones(3)}, 1e-4).fault
+
+
+def test_a_decoder_with_no_twin_is_named():
+    with pytest.raises(UserError, match="twin of 'direct'"):
+        reference.build(load_config("demo", {"model.decoder": "direct"}).model.to_dict())

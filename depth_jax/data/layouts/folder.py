@@ -41,20 +41,10 @@ def read(source: Source) -> Dataset | None:
                 f"{photo} is {size}, unlike {frames[0].name}'s {frames[0].size}, so dataset.json's fx cannot fit both."
             )
         load = functools.partial(_load, photo, depths[name], scale or 1.0)
-        frames.append(
-            Frame(
-                name,
-                size,
-                depth_size,
-                _camera(settings, size),
-                load,
-                stamp(photo, depths[name], scale=scale),
-                *rows[name],
-            )
-        )
-    return Dataset(
-        root.name, "own folder", frames, settings.get("max_depth"), "filled" if settings.get("filled") else "raw"
-    )
+        stamped = stamp(photo, depths[name], scale=scale)
+        frames.append(Frame(name, size, depth_size, _camera(settings, size), load, stamped, *rows[name]))
+    truth = "filled" if settings.get("filled") else "raw"
+    return Dataset(root.name, "own folder", frames, settings.get("max_depth"), truth)
 
 
 def _child(root: Path, name: str) -> Path | None:

@@ -132,10 +132,12 @@ def _places(shard: Path) -> Iterator[int]:
         return
     size = shard.stat().st_size
     with shard.open("rb") as file:
-        while (start := file.tell()) + 8 <= size and file.seek(
-            struct.unpack("<Q", file.read(8))[0] + start + 16
-        ) <= size:
+        while (start := file.tell()) + 8 <= size:
+            (length,) = struct.unpack("<Q", file.read(8))
+            if start + length + 16 > size:
+                return
             yield start
+            file.seek(start + length + 16)
 
 
 def _array_records(shard: Path) -> Any:

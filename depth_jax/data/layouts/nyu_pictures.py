@@ -38,9 +38,8 @@ def read_densedepth(source: Source) -> Dataset | None:
     archive = None
     paths = [path for folder in find(source.path, "nyu2_(train|test)", 3) for path in find(folder, r".*\.(jpg|png)", 2)]
     if not paths:
-        archive = (
-            source.path if source.path.suffix.lower() == ".zip" else next(find(source.path, r"nyu_data\.zip", 1), None)
-        )
+        is_given = source.path.suffix.lower() == ".zip"
+        archive = source.path if is_given else next(find(source.path, r"nyu_data\.zip", 1), None)
     if archive:
         opened = archive, stamp(archive)
         paths = sorted(archive / name for name in _open_zip(*opened).namelist())
@@ -52,10 +51,8 @@ def read_densedepth(source: Source) -> Dataset | None:
         depth = photo.with_name(photo.name.replace("colors", "depth")).with_suffix(".png")
         scale = source.depth_scale or (MILLIMETRES if is_test else EIGHT_BITS)
         if archive:
-            load, stamped = (
-                functools.partial(_load_zipped, *opened, photo, depth, scale),
-                stamp(of=(opened, photo, scale)),
-            )
+            load = functools.partial(_load_zipped, *opened, photo, depth, scale)
+            stamped = stamp(of=(opened, photo, scale))
         else:
             load, stamped = functools.partial(load_pngs, photo, depth, scale), stamp(photo, depth, scale=scale)
         frames.append(nyu.file_frame(photo, load, stamped, is_test=is_test))
@@ -67,9 +64,8 @@ def _listed(photos: Iterable[Path], source: Source) -> list[Path]:
     if not source.split_file:
         return list(photos)
     known = {f"{photo.parent.name}/{photo.name}".lower(): photo for photo in photos}
-    names = dict.fromkeys(
-        row[1] for row in read_list(source.split_file, r"([^/ ]+/[^/ ]+\.(?:jpg|png))", "FOLDER/PHOTO")
-    )
+    rows = read_list(source.split_file, r"([^/ ]+/[^/ ]+\.(?:jpg|png))", "FOLDER/PHOTO")
+    names = dict.fromkeys(row[1] for row in rows)
     if missing := [name for name in names if name not in known]:
         raise UserError(f"{source.split_file} lists photos that {source.path} lacks: {some(missing)}.")
     return [known[name] for name in names]

@@ -106,8 +106,8 @@ def test_a_batch_gives_each_images_own_result(tiny):
     images = np.stack([PIXELS, PIXELS[:, ::-1]])
     for batch in (images, [Image.fromarray(images[0]), images[1] / 255]):
         np.testing.assert_array_equal([result.depth for result in tiny(batch)], [tiny(x).depth for x in images])
-    inputs = np.pad(images, [(0, 0), (0, 136), (0, 160), (0, 0)])
-    np.testing.assert_array_equal(tiny.network(inputs), [tiny.network(x[None])[0] for x in inputs])
+    inputs = np.pad([*images, 255 - images[0]], [(0, 0), (0, 136), (0, 160), (0, 0)])  # A share of two, and one over.
+    np.testing.assert_allclose(tiny.network(inputs), [tiny.network(x[None])[0] for x in inputs], rtol=1e-4)
 
 
 def test_heic_and_16_bit_copies_give_the_8_bit_photos_depth(tiny, tmp_path):

@@ -48,6 +48,14 @@ for _ in range(10):
 assert max(abs(x - start[name]).max() for name, x in state.learnt.items()) > 3e-4
 last = jax.tree.map(lambda x: x[3], jax.device_get(copies.tensors))
 chex.assert_trees_all_close(last, state.tensors, atol=1e-10, rtol=0)
+
+# `shard_map` checks what `pmap` does not: that each gradient varies over the devices as its argument does.
+from depth_jax.training.hosts import shardings
+whole, split = shardings()
+for model in (build_model(config), build_model(load_config("labeled:geometry", {"model.grid.widths": "2"}))):
+    loss = lambda variables, x: jax.lax.pmean(model.apply(variables, x, train=False).mean(), "batch")
+    loss = jax.shard_map(loss, mesh=whole.mesh, in_specs=(whole.spec, split.spec), out_specs=whole.spec)
+    jax.eval_shape(jax.grad(loss), jax.eval_shape(lambda: model.init(jax.random.key(0), images, train=False)), images)
 """
 
 

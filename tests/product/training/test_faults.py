@@ -169,6 +169,13 @@ def test_the_scale_for_fine_tuning_allows_for_batchnorms_new_statistics():
     assert 0.7 < run.task.framing.gain((256, 320)) < 1.5
 
 
+def test_fine_tuning_keeps_the_models_size_unless_it_is_given_one(unbroken):
+    settings = {"init": str(unbroken), "data.path": "generated-rooms:12"}
+    own = TrainedModel.load(unbroken).framing.size
+    for change, size in (({}, own), ({"data.size": "48x80"}, (48, 80))):
+        assert gather(load_config("finetune", settings | change), None).task.framing.size == size
+
+
 def test_fine_tuning_takes_the_network_and_keeps_it_if_nothing_beats_it(cli, unbroken, folder, tmp_path):
     def finetune(name, data, *changes):
         options = "--data", data, "--workdir", tmp_path / name, "--config.train.steps=10", *changes
@@ -178,6 +185,11 @@ def test_fine_tuning_takes_the_network_and_keeps_it_if_nothing_beats_it(cli, unb
     assert "before" in finetune("deeper", folder).out
     scores = TrainedModel.load(tmp_path / "deeper").about["scores"]
     assert scores["validation"]["abs_rel"] < 0.6 * scores["before"]["abs_rel"]
+    score = "eval", "--model", tmp_path / "deeper", "--data", folder
+    assert cli(*score).refused("trained on", "--split train")  # The folder names no splits.
+    assert cli(*score, "--split", "train").status == 0
+    Image.open(folder / "rgb/0002.png").save(folder / "rgb/0001.png")  # Another day's frames may have the same names.
+    assert cli(*score).status == 0
     (folder / "dataset.json").write_text('{"depth_scale": 1000}')
     assert not gather(
         load_config("finetune", {"init": str(unbroken), "data.path": str(folder)}), None

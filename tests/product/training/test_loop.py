@@ -1,14 +1,17 @@
 """The real command, on generated rooms."""
 
+import dataclasses
 import json
 
 import numpy as np
 import pytest
 
-from depth_jax import Predictor
+from depth_jax import Predictor, load_config
 from depth_jax.cli import main
 from depth_jax.data import rooms
 from depth_jax.model_file import TrainedModel
+from depth_jax.training.levelling import levelled
+from depth_jax.training.run import gather
 
 pytestmark = pytest.mark.xdist_group("loop")
 
@@ -57,6 +60,7 @@ def test_a_frozen_encoder_and_a_teacher_are_cached_and_the_decoder_learns_from_t
     assert not statistics["encoder"]["stem"]["mean"].any() and statistics["decoder"]["tail"]["project"]["mean"].any()
     assert log(tmp_path)[-1]["loss"] < log(tmp_path)[0]["loss"]
     assert not (tmp_path / "views").exists()
+    assert TrainedModel.load(tmp_path).framing.gains[6] != 1  # It trained on two shapes.
 
 
 @pytest.mark.parametrize(
@@ -88,3 +92,10 @@ def test_bad_data_gets_one_line(cli, folder, tmp_path):
     (folder / "rgb/0002.png").write_bytes((folder / "rgb/0002.png").read_bytes()[:2000])
     assert train(folder).refused("0002.png", "not a readable image")
     assert not (tmp_path / "run").exists()
+
+
+def test_levelling_removes_a_bias_of_each_shape(run):
+    trained, records = TrainedModel.load(run), gather(load_config("demo", {"data.path": "generated-rooms:6"}), None).records
+    biased = dataclasses.replace(trained.framing, gains=(0.5, 0.6, 0.7, 0.8, 1.0, 1.2, 1.4, 1.6, 1.8))
+    gains = [levelled(x, records).framing.gains for x in (trained, dataclasses.replace(trained, framing=biased))]
+    assert gains[1] == pytest.approx(gains[0], rel=1e-4) and gains[0][4] == 1 != gains[0][0]
