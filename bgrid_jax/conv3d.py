@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from depth_ops import Path, dense, plain
@@ -19,7 +18,7 @@ def convolve(x: Grid, kernel: Kernel, *, path: Path = "auto") -> Float[Array, "b
         return plain.convolve(x, kernel)
     if jnp.finfo(x.dtype).bits < 32:  # Too coarse for the CPU's form.
         return folded(x, kernel)
-    return jax.lax.platform_dependent(x, kernel, cpu=paired, default=folded)
+    return jax.lax.platform_dependent(x, kernel, cpu=dense.convolve, default=folded)
 
 
 def convolve_up(x: Grid, kernel: Float[Array, "4 4 4 o c"], *, path: Path = "auto") -> Float[Array, "b 2y 2x 2z o"]:
@@ -41,22 +40,5 @@ def folded(x: Grid, kernel: Kernel) -> Float[Array, "b y x z o"]:
 
     That is more arithmetic, but on matrices wide enough to fill the hardware.
     """
-    y = plain.convolve(x.reshape(*x.shape[:3], -1), _banded(kernel, x.shape[3], reach=0)[:, :, 0])
+    y = plain.convolve(x.reshape(*x.shape[:3], -1), dense.banded(kernel, x.shape[3], reach=0)[:, :, 0])
     return y.reshape(*x.shape[:4], -1)
-
-
-def paired(x: Grid, kernel: Kernel) -> Float[Array, "b y x z o"]:
-    """For CPUs: where the output is too narrow to fill their vectors, planes join the channels two at a time."""
-    if kernel.shape[-1] > 8 or x.shape[3] % 2:
-        return dense.convolve(x, kernel)
-    y = dense.convolve(x.reshape(*x.shape[:3], -1, 2 * x.shape[4]), _banded(kernel, 2, reach=(len(kernel) + 1) // 4))
-    return y.reshape(*x.shape[:4], -1)
-
-
-def _banded(kernel: Kernel, group: int, reach: int) -> Float[Array, "k k 2*reach+1 group*c group*o"]:
-    """The kernel for planes taken `group` at a time, which reads `reach` such groups on each side."""
-    size, planes = len(kernel), np.arange(-reach * group, (reach + 1) * group)
-    # Output plane q reads input plane p through tap p - q + size // 2, if there is such a tap.
-    band = (planes[:, None] - np.arange(group) + size // 2)[..., None] == np.arange(size)
-    wide = jnp.einsum("pqt,ijtco->ijpcqo", band.astype(kernel.dtype), kernel, precision="highest")
-    return wide.reshape(size, size, 2 * reach + 1, group * kernel.shape[3], -1)

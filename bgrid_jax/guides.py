@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from bgrid_jax import layers
-from bgrid_jax.layers import Image, Map, batch_norm, resize
-from depth_ops import max_pool, widen
+from bgrid_jax.layers import Image, Map, batch_norm
+from depth_ops import max_pool, resize, widen
 
 # PyTorch's default, a sixth of He's variance. Chained sums with no BatchNorm between them learn better from it.
 conv = functools.partial(layers.conv, init=nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform"))

@@ -1,7 +1,6 @@
 """What the paper's networks share."""
 
 import flax.linen as nn
-import jax
 from jax.nn.initializers import Initializer
 from jaxtyping import Array, Float
 
@@ -43,8 +42,3 @@ def conv(
         conv_general_dilated=lambda x, kernel, *_, **__: convolve(x, kernel, path=path),
         name=name,
     )(x)
-
-
-def resize(x: Map, size: tuple[int, ...]) -> Map:
-    """Bilinear, with half-pixel centres, and antialiased if it shrinks."""
-    return jax.image.resize(x, (len(x), *size, x.shape[-1]), "bilinear")

@@ -3,12 +3,12 @@
 It needs only indexing and arithmetic, and so runs on NumPy, JAX and PyTorch arrays alike.
 """
 
-import math
 from typing import Any
 
 import numpy as np
 
 from depth_jax.camera import Size
+from depth_ops.resizing import triangle_taps
 
 ONE = 1 << 22  # Pillow's fixed point.
 
@@ -25,10 +25,5 @@ def resample(images: Any, size: Size, constant: Any = np.asarray) -> Any:
 
 
 def _taps(old: int, new: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each tap of a triangle filter, every output pixel's source and weight."""
-    scale = old / new
-    reach, centres = max(scale, 1.0), (np.arange(new) + 0.5) * scale
-    sources = np.maximum((centres - reach + 0.5).astype(int), 0) + np.arange(2 * math.ceil(reach) + 1)[:, None]
-    weights = np.maximum(1 - np.abs(sources + 0.5 - centres) / reach, 0) * (sources < old)
-    weights = (weights / weights.sum(0) * ONE + 0.5).astype(np.int32)
-    return [(np.minimum(i, old - 1), w) for i, w in zip(sources, weights, strict=True) if w.any()]
+    sources, weights = triangle_taps(old, new)
+    return [(i, w) for i, w in zip(sources, (weights * ONE + 0.5).astype(np.int32), strict=True) if w.any()]

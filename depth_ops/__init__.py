@@ -6,7 +6,7 @@ the others, "auto" is the fast one, and "fused" adds the Triton kernels of `cgn_
 
 from depth_ops.batches import BATCH_AXIS, batch_mean, replicas
 from depth_ops.convolution import Path, convolve, pointwise, widen
-from depth_ops.resizing import enlarge, upsample
+from depth_ops.resizing import enlarge, resize, upsample
 from depth_ops.windows import max_pool
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "max_pool",
     "pointwise",
     "replicas",
+    "resize",
     "upsample",
     "widen",
 ]

@@ -5,15 +5,34 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from depth_ops import plain, winograd
 from depth_ops.windows import shifts
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def convolve(x: Float[Array, "b *space c"], kernel: Float[Array, "*taps c o"], stride: int = 1) -> Array:
     """Equals `plain.convolve`."""
+    if kernel.shape[-1] > 8 or stride > 1 or x.shape[-2] % 2:
+        return _convolve(x, kernel, stride)
+    # An output this narrow cannot fill the vectors, so neighbours along the last axis go two at a time.
+    pairs, reach = x.reshape(*x.shape[:-2], -1, 2 * x.shape[-1]), (kernel.shape[-3] + 1) // 4
+    return _convolve(pairs, banded(kernel, 2, reach), 1).reshape(*x.shape[:-1], -1)
+
+
+def banded(kernel: Float[Array, "*taps k c o"], group: int, reach: int) -> Float[Array, "*taps n group*c group*o"]:
+    """The kernel for a last axis that joins the channels `group` at a time. It reads `reach` groups a side."""
+    *taps, size, channels, _ = kernel.shape
+    # Output q reads input p through tap p - q + size // 2, if there is such a tap.
+    p, q = np.arange(-reach * group, (reach + 1) * group)[:, None], np.arange(group)
+    band = (p - q + size // 2)[..., None] == np.arange(size)
+    wide = jnp.einsum("pqt,...tco->...pcqo", band.astype(kernel.dtype), kernel, precision="highest")
+    return wide.reshape(*taps, 2 * reach + 1, group * channels, -1)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _convolve(x: Array, kernel: Array, stride: int) -> Array:
     return _forward(x, kernel, stride)
 
 
@@ -37,7 +56,7 @@ def _backward(stride: int, inputs: tuple[Array, Array], dy: Array) -> tuple[Arra
     return dx, _kernel_gradient(x, dy, kernel.shape[:-2])
 
 
-convolve.defvjp(lambda x, kernel, stride: (_forward(x, kernel, stride), (x, kernel)), _backward)
+_convolve.defvjp(lambda x, kernel, stride: (_forward(x, kernel, stride), (x, kernel)), _backward)
 
 
 def _is_small(x: Array, kernel: Array) -> bool:

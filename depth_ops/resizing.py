@@ -1,8 +1,11 @@
-"""Enlargement by a whole factor."""
+"""Resizing, with half-pixel centres. `jax.image.resize` would multiply by two matrices of mostly zeros."""
+
+import functools
+import math
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 
 def upsample(x: Float[Array, "b h w c"], factor: int = 2) -> Float[Array, "b factor*h factor*w c"]:
@@ -12,8 +15,27 @@ def upsample(x: Float[Array, "b h w c"], factor: int = 2) -> Float[Array, "b fac
     return x.reshape(batch, height * factor, width * factor, channels)
 
 
+def resize(x: Float[Array, "b h w c"], size: tuple[int, ...]) -> Float[Array, "b height width c"]:
+    """Bilinear, and antialiased if it shrinks."""
+    for axis, side in ((2, size[1]), (1, size[0])):
+        sources, weights = triangle_taps(x.shape[axis], side)
+        weights = weights.reshape(*weights.shape, *[1] * (3 - axis)).astype(x.dtype)
+        terms = [jnp.take(x, i, axis, mode="clip") * w for i, w in zip(sources, weights, strict=True) if w.any()]
+        x = functools.reduce(jnp.add, terms)
+    return x
+
+
+def triangle_taps(old: int, new: int) -> tuple[Int[np.ndarray, "taps new"], Float[np.ndarray, "taps new"]]:
+    """For each tap of the bilinear filter, every output pixel's source and weight."""
+    scale = old / new
+    reach, centres = max(scale, 1.0), (np.arange(new) + 0.5) * scale
+    sources = np.maximum((centres - reach + 0.5).astype(int), 0) + np.arange(2 * math.ceil(reach) + 1)[:, None]
+    weights = np.maximum(1 - np.abs(sources + 0.5 - centres) / reach, 0) * (sources < old)
+    return np.minimum(sources, old - 1), weights / weights.sum(0)
+
+
 def enlarge(x: Float[Array, "b h w c"], factor: int) -> Float[Array, "b factor*h factor*w c"]:
-    """Bilinear, with half-pixel centres. `jax.image.resize` would multiply by two matrices of mostly zeros."""
+    """`resize` by a whole factor, whose gradient is several times faster."""
     offsets = (np.arange(factor) + 0.5) / factor - 0.5
     for axis in (2, 1):
         side = x.shape[axis]

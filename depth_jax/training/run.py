@@ -74,7 +74,9 @@ def gather(config: ConfigDict, data_dir: DataDir, dataset: Dataset | None = None
     _check_fit(config, model, teacher)
 
     options = config.data
-    dataset = dataset or open_dataset(options.path, depth_scale=options.depth_scale or None, split_file=options.split_file)
+    dataset = dataset or open_dataset(
+        options.path, depth_scale=options.depth_scale or None, split_file=options.split_file
+    )
     frames, held_out, how = dataset.hold_out(options.validation)
     if 0 < options.max_frames < len(frames):
         frames = [frames[i] for i in sorted(random.Random(0).sample(range(len(frames)), options.max_frames))]

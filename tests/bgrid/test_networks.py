@@ -39,7 +39,7 @@ def test_the_full_model_holds_its_three_networks():
     ("fast", "plain", "size"),
     [
         (conv3d.folded, conv3d.convolve, 5),
-        (conv3d.paired, conv3d.convolve, 5),
+        (conv3d.convolve, conv3d.convolve, 5),
         (conv3d.convolve_up, conv3d.convolve_up, 4),
     ],
 )

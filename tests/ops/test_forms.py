@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from depth_ops import convolve, dense, max_pool, plain, winograd
+from depth_ops import convolve, dense, max_pool, plain, resize, winograd
 
 
 def assert_same(fast, oracle, *inputs):
@@ -42,6 +42,8 @@ def test_depthwise_agrees_on_random_shapes(seed):
         ((2, 6, 5, 3, 2), (5, 5, 3, 2, 3), 1, True),
         ((2, 9, 7, 24), (7, 7, 24, 25), 1, False),  # Too many taps to stay precise.
         ((2, 9, 7, 3), (3, 3, 3, 4), 1, False),
+        ((2, 9, 8, 3), (3, 3, 3, 4), 1, False),  # Columns go in pairs.
+        ((2, 5, 6, 3), (7, 7, 3, 4), 1, False),
         ((2, 9, 8, 3), (7, 7, 3, 4), 2, False),
         ((1, 3, 2, 24), (3, 3, 24, 25), 1, False),  # The kernel outweighs the map.
         ((1, 3, 2, 24), (3, 3, 24, 25), 2, False),
@@ -65,6 +67,13 @@ def test_max_pooling_agrees_even_in_ties(shape, size, stride):
         nn.max_pool, window_shape=(size,) * axes, strides=(stride,) * axes, padding=[(margin, margin)] * axes
     )
     assert_same(functools.partial(max_pool, size=size, stride=stride), oracle, np.round(normal(shape)[0]) - 3)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_resizing_agrees_with_jaxs_on_random_sizes(seed):
+    old, new = np.random.default_rng(seed).integers(1, 30, (2, 2)).tolist()
+    oracle = functools.partial(jax.image.resize, shape=(2, *new, 3), method="bilinear")
+    assert_same(functools.partial(resize, size=new), oracle, *normal((2, *old, 3)))
 
 
 @pytest.mark.parametrize(
