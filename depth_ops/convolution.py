@@ -26,6 +26,8 @@ def convolve(
         return jax.lax.platform_dependent(x, kernel[0, 0], cpu=pointwise, default=_weighted_sum)
     if len(kernel) == 1:
         return pointwise(x[:, ::stride, ::stride], kernel[0, 0])
+    if jnp.finfo(x.dtype).bits < 32:  # Too coarse for the CPU's form.
+        return plain.convolve(x, kernel, stride)
     cpu, default = (functools.partial(form.convolve, stride=stride) for form in (dense, plain))
     return jax.lax.platform_dependent(x, kernel, cpu=cpu, default=default)
 

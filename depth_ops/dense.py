@@ -13,7 +13,7 @@ from depth_ops.windows import shifts
 
 
 def convolve(x: Float[Array, "b *space c"], kernel: Float[Array, "*taps c o"], stride: int = 1) -> Array:
-    """Equals `plain.convolve`."""
+    """Equals `plain.convolve`, for float32 or wider."""
     if kernel.shape[-1] > 8 or stride > 1 or x.shape[-2] % 2:
         return _convolve(x, kernel, stride)
     # An output this narrow cannot fill the vectors, so neighbours along the last axis go two at a time.

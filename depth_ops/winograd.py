@@ -20,7 +20,7 @@ POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # Evaluating at these keeps float32's err
 
 def suits(x: Array, kernel: Array) -> bool:
     """Whether it is both precise enough and, having enough arithmetic to save, faster."""
-    is_precise = jnp.finfo(x.dtype).bits >= 32 and GROUP + len(kernel) - 2 <= len(POINTS)
+    is_precise = GROUP + len(kernel) - 2 <= len(POINTS)
     return is_precise and (x.ndim == 5 or kernel.shape[-2] * kernel.shape[-1] >= 512)
 
 

@@ -77,7 +77,7 @@ def test_guides_from_files_are_required_and_used(cli, folder, tmp_path):
     predict = "predict", folder / "rgb", "--model", tmp_path / "run", "--out", tmp_path / "out"
     assert cli(*predict).refused("--guides")
     assert cli(*predict, "--guides", folder).status == 0
-    assert cli("eval", "--model", tmp_path / "run", "--data", folder, "--flip").status == 0
+    assert cli("eval", "--model", tmp_path / "run", "--data", folder, "--split", "train", "--flip").status == 0
     blank = dict.fromkeys(("labels", "edges"), np.zeros((120, 160), np.uint8))
     depth = Predictor.load(tmp_path / "run")(folder / "rgb/0001.png", guides=blank).depth
     assert np.abs(depth - np.load(tmp_path / "out/0001.npy")).max() > 1e-3

@@ -96,7 +96,7 @@ def halfway(finished, workdir):
     return workdir
 
 
-def test_each_gives_the_same_weights_and_resumes_from_another(cli, tmp_path):
+def test_each_gives_the_same_weights_and_resumes_from_another(cli, unoptimised, tmp_path):
     assert main(command(tmp_path / "one")) == 0
     on_two_hosts(tmp_path / "two")
     assert "Resuming from step 5" in on_four_devices(halfway(tmp_path / "two", tmp_path / "two-four"))

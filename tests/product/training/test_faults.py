@@ -108,7 +108,7 @@ def test_sigterm_saves_first_and_a_full_disk_loses_nothing(cli, unbroken, tmp_pa
     script = "import resource, sys; from depth_jax.cli import main; from depth_jax.training import logbook;"
     script += "logbook.Logbook.draw_curve = lambda _: resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000));"
     full = subprocess.run([sys.executable, "-c", script + "sys.exit(main())", *command(tmp_path)], capture_output=True)
-    assert full.returncode == 1 and b"Free some space" in full.stderr.splitlines()[-1], full.stderr
+    assert full.returncode == 1 and b"Free some space" in full.stderr, full.stderr  # Among Orbax's threads' own lines.
     assert saved(tmp_path) == kept
     assert cli(*command(tmp_path)).status == 0
     assert_same_model(tmp_path, unbroken)

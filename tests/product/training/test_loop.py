@@ -95,10 +95,10 @@ def test_bad_data_gets_one_line(cli, folder, tmp_path):
 
 
 def test_levelling_removes_a_bias_of_each_shape(run):
-    trained, records = (
-        TrainedModel.load(run),
-        gather(load_config("demo", {"data.path": "generated-rooms:6"}), None).records,
-    )
+    trained = TrainedModel.load(run)
+    records = gather(load_config("demo", {"data.path": "generated-rooms:6"}), None).records
     biased = dataclasses.replace(trained.framing, gains=(0.5, 0.6, 0.7, 0.8, 1.0, 1.2, 1.4, 1.6, 1.8))
-    gains = [levelled(x, records).framing.gains for x in (trained, dataclasses.replace(trained, framing=biased))]
-    assert gains[1] == pytest.approx(gains[0], rel=1e-4) and gains[0][4] == 1 != gains[0][0]
+    found, expected = (levelled(x, records).framing for x in (dataclasses.replace(trained, framing=biased), trained))
+    for shape in map(biased.shape, range(-4, 5)):
+        assert found.gain(shape) == pytest.approx(expected.gain(shape), rel=1e-4)
+    assert found.gain(biased.size) == 1
