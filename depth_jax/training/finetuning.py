@@ -48,6 +48,13 @@ def adopt_framing(
     return config, dataclasses.replace(framing, relative_focal=camera.focal / max(size)), frames
 
 
+def unimproved(init: TrainedModel, tried: Framing) -> TrainedModel:
+    """The starting model, for a run that never beat it. Like any other result, it assumes the new camera's view."""
+    if not (init.framing.calibrated and tried.calibrated):
+        return init
+    return dataclasses.replace(init, framing=dataclasses.replace(init.framing, relative_focal=tried.relative_focal))
+
+
 def rescaled(task: Task, init: TrainedModel, records: Sequence[Record]) -> Framing:
     """Takes the model's overall error of scale into its gains, so that learning need not spend its steps on that.
 

@@ -18,6 +18,7 @@ from depth_jax.evaluation import Scores
 from depth_jax.model_file import FILE_NAME
 from depth_jax.models import dtype_of, path_of
 from depth_jax.training import feed, hosts
+from depth_jax.training.finetuning import unimproved
 from depth_jax.training.logbook import EVENTS, Logbook
 from depth_jax.training.run import Run
 from depth_jax.training.step import TrainState
@@ -111,7 +112,9 @@ class Session:
                     scores |= {"before": validated[0]} if run.init else {}
                     kept = f"step {best}" if best else "the starting model"
                     logger.info("Keeping %s, the best on the held-out frames.", kept)
-                (run.init if run.init and best == 0 else run.finished(state, scores)).save(self.path / FILE_NAME)
+                start = run.init if best == 0 else None
+                model = unimproved(start, run.task.framing) if start else run.finished(state, scores)
+                model.save(self.path / FILE_NAME)
                 (self.path / VIEWS).rmtree(missing_ok=True)
         return scores
 

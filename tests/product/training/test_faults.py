@@ -194,6 +194,8 @@ def test_fine_tuning_takes_the_network_and_keeps_it_if_nothing_beats_it(cli, unb
     assert not gather(
         load_config("finetune", {"init": str(unbroken), "data.path": str(folder)}), None
     ).task.framing.calibrated
-    assert "starting model" in finetune("wrecked", "generated-rooms:12", "--config.optimizer.learning_rate=100").out
+    (folder / "dataset.json").write_text('{"depth_scale": 1000, "fx": 131}')
+    assert "starting model" in finetune("wrecked", folder, "--config.optimizer.learning_rate=100").out
     assert_same_model(tmp_path / "wrecked", unbroken)
+    assert TrainedModel.load(tmp_path / "wrecked").framing.assumed_camera((120, 160)).fx == pytest.approx(131)
     assert cli("train", "--config", "finetune", "--data", folder, "--workdir", tmp_path / "none").refused("--init")
