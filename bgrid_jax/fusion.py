@@ -10,8 +10,6 @@ from bgrid_jax.layers import HEAD_BIAS, Depth, Image, Map, batch_norm, conv
 from bgrid_jax.unet3d import BGUNet
 from depth_ops import Path, upsample, widen
 
-CHANNELS = {"geometry": 1, "rgb": 3, "segmentation": 3, "edges": 1}
-
 
 class Stage(nn.Module):
     """Doubles the size, joins a skip, and applies two 3x3 convolutions."""
