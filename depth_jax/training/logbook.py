@@ -40,7 +40,7 @@ class Logbook(contextlib.AbstractContextManager["Logbook"]):
         for name, value in flatten(values).items():
             self._events.add_scalar(name, value, step)
         if picture is not None:
-            pictures.save_picture(self._workdir / PICTURE, picture)
+            self.draw_validation(picture)
             self._events.add_image("validation", picture, step, dataformats="HWC")
 
     def note_environment(self, facts: dict[str, Any]) -> None:
@@ -48,6 +48,9 @@ class Logbook(contextlib.AbstractContextManager["Logbook"]):
         path = self._workdir / "environment.json"
         facts = facts | {name: importlib.metadata.version(name) for name in LIBRARIES}
         write_text(path, json.dumps([*(json.loads(path.read_text()) if path.exists() else []), facts], indent=2))
+
+    def draw_validation(self, picture: Pixels) -> None:
+        pictures.save_picture(self._workdir / PICTURE, picture)
 
     def draw_curve(self) -> None:
         if losses := {row["step"]: row["loss"] for row in self.rows if "loss" in row}:

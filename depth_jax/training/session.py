@@ -115,6 +115,8 @@ class Session:
                 start = run.init if best == 0 else None
                 model = unimproved(start, run.task.framing) if start else run.finished(state, scores)
                 model.save(self.path / FILE_NAME)
+                if run.validation and best != self.options.steps:  # The picture is still of the last step.
+                    self.book.draw_validation(run.validation(model)[1])
                 (self.path / VIEWS).rmtree(missing_ok=True)
         return scores
 

@@ -197,5 +197,7 @@ def test_fine_tuning_takes_the_network_and_keeps_it_if_nothing_beats_it(cli, unb
     (folder / "dataset.json").write_text('{"depth_scale": 1000, "fx": 131}')
     assert "starting model" in finetune("wrecked", folder, "--config.optimizer.learning_rate=100").out
     assert_same_model(tmp_path / "wrecked", unbroken)
+    prediction = np.asarray(Image.open(tmp_path / "wrecked/validation.png"))[:240, 640:]
+    assert len(np.unique(prediction)) > 30  # It is the kept model's, not the wreck's flat colour.
     assert TrainedModel.load(tmp_path / "wrecked").framing.assumed_camera((120, 160)).fx == pytest.approx(131)
     assert cli("train", "--config", "finetune", "--data", folder, "--workdir", tmp_path / "none").refused("--init")
