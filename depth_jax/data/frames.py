@@ -73,10 +73,10 @@ class Witness(NamedTuple):
 
     @classmethod
     def of(cls, frame: Frame) -> "Witness":
-        return cls(_digest(frame.name.encode()), _digest(frame.load()[0].tobytes()))
+        return cls(digest(frame.name.encode()), digest(frame.load()[0].tobytes()))
 
     def is_among(self, frames: Sequence[Frame]) -> bool:
-        return any(_digest(frame.name.encode()) == self.name and self.of(frame) == self for frame in frames)
+        return any(digest(frame.name.encode()) == self.name and self.of(frame) == self for frame in frames)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,7 +139,7 @@ def stamp(*paths: Path, **settings: object) -> str:
         facts = [(str(path.absolute()), (stat := path.stat()).st_size, stat.st_mtime_ns) for path in paths]
     except FileNotFoundError as error:
         raise UserError(f"{error.filename} does not exist.") from None
-    return _digest(repr([facts, settings]).encode())
+    return digest(repr([facts, settings]).encode())
 
 
 def spread(items: Sequence[T], most: int) -> list[T]:
@@ -148,7 +148,7 @@ def spread(items: Sequence[T], most: int) -> list[T]:
     return [items[index * len(items) // count] for index in range(count)]
 
 
-def _digest(content: bytes) -> str:
+def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 

@@ -22,9 +22,10 @@ def levelled(trained: TrainedModel, records: Sequence[Record]) -> TrainedModel:
     """Makes a crop of each shape as far away as one of the same area in the frame's own shape."""
     predictor, errors = Predictor(trained, specialize=False), collections.defaultdict(list)
     for index in spread(range(len(records)), 16):
+        record = records[index]
         for share in ASPECT_STEP ** -np.arange(1, MOST_STEPS + 1):
-            usual_steps, usual = _crop(predictor, records[index], share**0.5, share**0.5)
-            for steps, log_depth in (_crop(predictor, records[index], *sides) for sides in ((1, share), (share, 1))):
+            usual_steps, usual = _crop(predictor, record, share**0.5, share**0.5)
+            for steps, log_depth in (_crop(predictor, record, *sides) for sides in ((1, share), (share, 1))):
                 errors[steps].append(np.nanmedian(log_depth - usual) if steps != usual_steps else 0.0)
     gains = np.array(trained.framing.gains)
     for steps, logs in errors.items():

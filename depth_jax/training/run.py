@@ -1,7 +1,6 @@
 """A config's data and teacher, gathered and checked before anything compiles."""
 
 import dataclasses
-import hashlib
 import math
 import random
 import statistics
@@ -17,7 +16,7 @@ from depth_jax.camera import Framing, Size
 from depth_jax.config import check_config
 from depth_jax.data import Dataset, Frame, open_dataset
 from depth_jax.data.encoding import DEPTH_LEVELS, Record
-from depth_jax.data.frames import Witness, spread
+from depth_jax.data.frames import Witness, digest, spread
 from depth_jax.data.records import DataDir, examples, records
 from depth_jax.errors import UserError
 from depth_jax.evaluation import Scores
@@ -151,4 +150,4 @@ def _record_size(task: Task, frame: Size) -> Size:
 def _fingerprint(frames: Sequence[Frame], reaches: Sequence[float]) -> str:
     """Tells one set of frames from another, or from itself in another unit, wherever it is copied to."""
     facts = [[f"{x:.3g}" for x in reaches], [(frame.name, frame.size, frame.camera) for frame in frames]]
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+    return digest(repr(facts).encode())
