@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.cases import Case, Job, cases
-from benchmarks.worker import FUSED, ONNX, OURS, serve
+from benchmarks.worker import FUSED, ONNX, OPENVINO, OURS, serve
 from depth_jax.allocator import HUGE_PAGES
 from depth_jax.parity.checks import relative_error
 
@@ -24,7 +24,7 @@ ROUNDS = 9  # Or 3, for a case that takes over a fifth of a second.
 ROUND_MS = 200
 
 
-def make_job(case: Case) -> Job:
+def make_job(case: Case, dtype: str) -> Job:
     import jax
 
     jax.config.update("jax_platforms", "cpu")  # Only the workers touch the GPU.
@@ -33,7 +33,9 @@ def make_job(case: Case) -> Job:
     from depth_jax.weights import flatten
 
     config = case.load()
-    return Job(case, random_tensors(flatten(variable_shapes(config))), *sample_batch(case.batch, config.data.size))
+    return Job(
+        case, dtype, random_tensors(flatten(variable_shapes(config))), *sample_batch(case.batch, config.data.size)
+    )
 
 
 class Worker(NamedTuple):
@@ -59,8 +61,8 @@ def start(job: Job, form: str, device: str) -> Worker:
         raise SystemExit(f"{form} failed, as shown above. --forms can leave a PyTorch form out.") from None
 
 
-def race(workers: dict[str, Worker], device: str) -> dict[str, Any]:
-    ours, tolerance = workers[OURS].answer, 0.02 if device == "gpu" else 1e-3
+def race(workers: dict[str, Worker], dtype: str) -> dict[str, Any]:
+    ours, tolerance = workers[OURS].answer, 0.02 if dtype == "bfloat16" else 1e-3
     errors = {form: relative_error(worker.answer, ours) for form, worker in workers.items()}
     if max(errors.values()) > tolerance:
         raise SystemExit(f"The contenders' answers differ from ours by {errors}.")
@@ -85,12 +87,13 @@ def main() -> None:
     parser.add_argument("--cases", default="*", metavar="PATTERN", help="such as '*infer*'; commas separate several")
     parser.add_argument("--forms", nargs="+", choices=FORMS, default=FORMS, help="PyTorch's (default: all)")
     parser.add_argument(
-        "--also", nargs="+", choices=(FUSED, ONNX), default=(), help="further columns, outside the ratio"
+        "--also", nargs="+", choices=(FUSED, ONNX, OPENVINO), default=(), help="further columns, outside the ratio"
     )
     parser.add_argument("--device", choices=("cpu", "gpu"), default="gpu" if shutil.which("nvidia-smi") else "cpu")
+    parser.add_argument("--dtype", choices=("float32", "bfloat16"), help="for both sides (default: bfloat16 on a GPU)")
     parser.add_argument("--json", type=Path, metavar="FILE")
     args = parser.parse_args()
-    known = cases(args.device)
+    known, dtype = cases(args.device), args.dtype or ("bfloat16" if args.device == "gpu" else "float32")
     names = [name for name in known if any(fnmatch.fnmatch(name, part) for part in args.cases.split(","))]
     if not names:
         parser.error(f"No case matches {args.cases!r}; the cases are {', '.join(known)}.")
@@ -99,11 +102,11 @@ def main() -> None:
     results = []
     try:
         for name in names:
-            job = make_job(known[name])
+            job = make_job(known[name], dtype)
             # One at a time: both frameworks choose kernels by timing them, which a neighbour would disturb.
-            also = [form for form in args.also if not (form == ONNX and job.case.train)]
+            also = [form for form in args.also if form == FUSED or not job.case.train]
             workers = {form: start(job, form, args.device) for form in (OURS, *args.forms, *also)}
-            result = {"case": name, "device": args.device, **race(workers, args.device)}
+            result = {"case": name, "device": args.device, "dtype": dtype, **race(workers, dtype)}
             times = ", ".join(f"{form} {timing['ms']:.3f}" for form, timing in result["forms"].items())
             print(f"{name} on {args.device}: {result['ratio']:.2f}x {result['peer']}. In ms: {times}.", flush=True)
             results.append(result)

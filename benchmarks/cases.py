@@ -25,6 +25,7 @@ class Job(NamedTuple):
     """A case with the weights and the data that every contender gets."""
 
     case: Case
+    dtype: str  # "float32" or "bfloat16".
     tensors: dict[str, np.ndarray]
     images: np.ndarray  # RGB in [0, 1].
     depths: np.ndarray
@@ -39,7 +40,10 @@ class Contender(NamedTuple):
 
 
 def cases(device: str) -> dict[str, Case]:
-    """Each network at batch 1 and in training. A CPU takes smaller batches, and the grid networks' small recipe."""
+    """Each network at batch 1 and in training. A CPU takes smaller batches, and the grid networks' small recipe.
+
+    It also infers with the other MobileNet networks.
+    """
     gpu = device == "gpu"
     networks: dict[str, tuple[Any, ...]] = {  # The config, the training batch, and any further inference batches.
         "proposed2": ("cgn_nyu:proposed2", 128, 3, 128, 256) if gpu else ("cgn_nyu:proposed2", 16, 3, 16),
@@ -53,4 +57,8 @@ def cases(device: str) -> dict[str, Case]:
     for name, (config, training, *batches) in networks.items():
         known |= {f"{name}-infer-b{batch}": Case(config, False, batch) for batch in (1, *batches)}
         known[f"{name}-train-b{training}"] = Case(config, True, training)
+    if not gpu:
+        known |= {
+            f"{name}-infer-b1": Case(f"cgn_nyu:{name}", False, 1) for name in ("proposed1", "fastdepth1", "fastdepth2")
+        }
     return known

@@ -3,32 +3,33 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.cases import Contender, Job
-from depth_jax import Predictor, build_model, runtime
+from depth_jax import Predictor, build_model
 from depth_jax.camera import Framing
 from depth_jax.model_file import TrainedModel
 from depth_jax.training.feed import jit_step
 from depth_jax.training.hosts import shardings
 from depth_jax.training.task import Task
 from depth_jax.weights import unflatten
-from depth_ops import Path
+from depth_ops import Path, gpu
 
 
 def prepare(job: Job, path: Path) -> Contender:
-    if path == "fused" and not runtime.can_fuse():
+    if path == "fused" and not gpu.can_fuse():
         raise SystemExit("The fused kernels need an NVIDIA GPU and the cuda extra.")
-    config = job.case.load()
+    config, dtype = job.case.load(), jnp.dtype(job.dtype)
     framing = Framing(config.data.size, 1.0, 1.0, 1.0, calibrated=False)
     if not job.case.train:
-        predictor = Predictor(TrainedModel(config.model, unflatten(job.tensors), framing, 10.0), path=path)
+        predictor = Predictor(TrainedModel(config.model, unflatten(job.tensors), framing, 10.0), path=path, dtype=dtype)
         images = jax.device_put(np.rint(255 * job.images).astype(np.uint8))
         return Contender(
             np.asarray(predictor.network(images)), lambda: predictor.network(images), jax.block_until_ready
         )
 
-    task, (whole, split) = Task(config, build_model(config, path=path), framing, 10.0), shardings()
+    task, (whole, split) = Task(config, build_model(config, path=path, dtype=dtype), framing, 10.0), shardings()
     state = jax.jit(task.initial_state, out_shardings=whole)(jax.random.key(0), job.tensors)
     views, step = jax.device_put({"image": job.images, "depth": job.depths}, split), jit_step(task, None)
 

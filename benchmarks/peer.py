@@ -9,14 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.cases import Contender, Job
-from benchmarks.worker import ONNX
+from benchmarks.worker import ONNX, OPENVINO
 from depth_jax import reference
 from depth_jax.reference import bgrid, cgn, encoders, weights
 
 
 def prepare(job: Job, form: str, device: str) -> Contender:
-    """Every form but "float32" is channels-last, and on a GPU, half precision inside one CUDA graph."""
+    """Every form but "float32" is channels-last and in the job's dtype, and on a GPU, inside one CUDA graph."""
     tuned, cuda = form != "float32", device == "gpu"
+    half = tuned and job.dtype == "bfloat16"
     torch.backends.cudnn.benchmark = True
     model: Any = reference.build(job.case.load().model.to_dict())
     weights.load(model, job.tensors)
@@ -28,8 +29,11 @@ def prepare(job: Job, form: str, device: str) -> Contender:
             layer.enlarge_last = True
         elif tuned and isinstance(layer, nn.Conv2d | nn.Conv3d | nn.ConvTranspose3d):
             layer.to(memory_format=layout if layer.weight.ndim == 4 else torch.channels_last_3d)  # type: ignore[call-overload]
-    if form == ONNX:
-        return _onnx(model, np.rint(255 * job.images).astype(np.uint8))
+    if form in (ONNX, OPENVINO):
+        photos = np.rint(255 * job.images).astype(np.uint8)
+        exported = _export(model, photos)
+        run = _onnxruntime(exported, photos) if form == ONNX else _openvino(exported, photos, half=half)
+        return Contender(run()[0].copy(), run, lambda _: None)
 
     def optimize(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         options: dict[str, Any] = {"freezing": not job.case.train, "max_autotune": form == "max-autotune"}
@@ -43,9 +47,9 @@ def prepare(job: Job, form: str, device: str) -> Contender:
         torch.from_numpy(job.images).to("cuda" if cuda else "cpu").permute(0, 3, 1, 2).contiguous(memory_format=layout)
     )
     if job.case.train:
-        call = _training(model, images, torch.from_numpy(job.depths).to(images.device), optimize, half=cuda and tuned)
+        call = _training(model, images, torch.from_numpy(job.depths).to(images.device), optimize, half=half)
     else:
-        call = _inference(model, (255 * images).round().byte(), optimize, half=cuda and tuned)
+        call = _inference(model, (255 * images).round().byte(), optimize, half=half)
     answer = call().float().cpu().numpy()
     return Contender(
         answer, _graphed(call) if cuda and tuned else call, lambda _: torch.cuda.synchronize() if cuda else None
@@ -68,9 +72,7 @@ def _fold(model: nn.Module) -> None:
             unit.weight.data, unit.rank = (unit.weight + (unit.adapter_in @ unit.adapter_out).T).detach(), 0
 
 
-def _onnx(model: nn.Module, images: np.ndarray) -> Contender:
-    import onnxruntime
-
+def _export(model: nn.Module, images: np.ndarray) -> bytes:
     class FromBytes(nn.Sequential):
         def forward(self, input: Tensor) -> Tensor:
             return super().forward(input.permute(0, 3, 1, 2) / 255)
@@ -78,9 +80,21 @@ def _onnx(model: nn.Module, images: np.ndarray) -> Contender:
     program: Any = torch.onnx.export(
         FromBytes(model).eval(), (torch.from_numpy(images),), input_names=["image"], verbose=False
     )
-    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
-    call = functools.partial(session.run, None, {"image": images})
-    return Contender(call()[0], call, lambda _: None)
+    return program.model_proto.SerializeToString()
+
+
+def _onnxruntime(model: bytes, images: np.ndarray) -> Callable[[], Any]:
+    import onnxruntime
+
+    return functools.partial(onnxruntime.InferenceSession(model).run, None, {"image": images})
+
+
+def _openvino(model: bytes, images: np.ndarray, *, half: bool) -> Callable[[], Any]:
+    import openvino
+
+    core, options = openvino.Core(), {"INFERENCE_PRECISION_HINT": "bf16" if half else "f32"}
+    request = core.compile_model(core.read_model(model), "CPU", options).create_infer_request()
+    return functools.partial(request.infer, images, share_inputs=True, share_outputs=True)
 
 
 def _inference(model: nn.Module, images: Tensor, optimize: Callable, *, half: bool) -> Callable[[], Tensor]:
@@ -104,7 +118,7 @@ def _training(model: Any, images: Tensor, depths: Tensor, optimize: Callable, *,
 
     @optimize
     def objective(images: Tensor, depths: Tensor) -> Tensor:
-        with torch.autocast("cuda", torch.bfloat16, enabled=half, cache_enabled=False):
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=half, cache_enabled=False):
             prediction = model(images)
         valid = depths > 0
         return ((prediction - depths).abs() * valid).sum() / valid.sum()

@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 from benchmarks.cases import Job
 from depth_jax.allocator import keep_small_blocks
 
-OURS, FUSED, ONNX = "depth-jax", "fused", "onnxruntime"
+OURS, FUSED, ONNX, OPENVINO = "depth-jax", "fused", "onnxruntime", "openvino"
 
 
 def serve(parent: Connection, form: str, device: str) -> None:

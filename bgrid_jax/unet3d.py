@@ -8,15 +8,13 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from bgrid_jax import conv3d
-from bgrid_jax.conv3d import Grid
 from bgrid_jax.grid import Mode, slice_grid, splat
-from bgrid_jax.layers import HEAD_BIAS, Depth, Image, batch_norm, kernel_init
-from depth_ops import Path, max_pool, widen
+from bgrid_jax.layers import HEAD_BIAS, Depth, Grid, Image, batch_norm, kernel_init
+from depth_ops import Path, convolve, convolve_up, max_pool, widen
 
 
 class Conv3D(nn.Module):
-    """A 5x5x5 convolution, or with `up`, a 4x4x4 transposed one that doubles each side."""
+    """A 5x5x5 convolution and a ReLU, or with `up`, a 4x4x4 transposed convolution that doubles each side."""
 
     features: int
     up: bool = False
@@ -24,13 +22,14 @@ class Conv3D(nn.Module):
 
     @nn.compact
     def __call__(self, x: Grid) -> Grid:
+        shape = (4, 4, 4, self.features, x.shape[-1]) if self.up else (5, 5, 5, x.shape[-1], self.features)
+        kernel, bias = (
+            self.param("kernel", kernel_init, shape),
+            self.param("bias", nn.initializers.zeros, self.features),
+        )
         if self.up:
-            kernel = self.param("kernel", kernel_init, (4, 4, 4, self.features, x.shape[-1]))
-            x = conv3d.convolve_up(x, kernel, path=self.kernels)
-        else:
-            kernel = self.param("kernel", kernel_init, (5, 5, 5, x.shape[-1], self.features))
-            x = conv3d.convolve(x, kernel, path=self.kernels)
-        return x + self.param("bias", nn.initializers.zeros, self.features).astype(x.dtype)
+            return convolve_up(x, kernel, path=self.kernels) + bias.astype(x.dtype)
+        return convolve(x, kernel, bias, activation=nn.relu, path=self.kernels)
 
 
 class Block3D(nn.Module):
@@ -42,7 +41,7 @@ class Block3D(nn.Module):
     @nn.compact
     def __call__(self, x: Grid, *, train: bool) -> Grid:
         for index in (1, 2):
-            x = nn.relu(Conv3D(self.features, kernels=self.kernels, name=f"conv{index}")(x))
+            x = Conv3D(self.features, kernels=self.kernels, name=f"conv{index}")(x)
             x = batch_norm(x, train=train, name=f"norm{index}")
         return x
 

@@ -1,27 +1,22 @@
 """The convolutional blocks that encoders and decoders are made of."""
 
-import functools
-from collections.abc import Callable
-from typing import Any
+import math
+from collections.abc import Sequence
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jax.nn import relu6
 from jaxtyping import Array, Float
 
-from cgn_jax import kernels
-from cgn_jax.kernels import Moments, deferred
-from depth_ops import Path, convolve, replicas
+from depth_ops import Layer, Path, chain, convolve, identity, normalization, replicas
+from depth_ops.layers import Activation
+from depth_ops.normalization import Moments
 
 Map = Float[Array, "b h w c"]
 
 MOMENTUM = 0.9  # The weight of the old average, so PyTorch's 0.1.
 
 kernel_init = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
-
-
-def identity(x: Array) -> Array:
-    return x
 
 
 def shuffle(x: Map, factor: int) -> Map:
@@ -43,20 +38,16 @@ class Normalized(Block):
     def affine(self, channels: int) -> tuple[Array, Array]:
         return self.param("scale", nn.initializers.ones, channels), self.param("bias", nn.initializers.zeros, channels)
 
-    def running(self, channels: int) -> tuple[nn.Variable, nn.Variable]:
+    def running(self, channels: int) -> Moments:
         mean = self.variable("batch_stats", "mean", jnp.zeros, channels)
-        return mean, self.variable("batch_stats", "var", jnp.ones, channels)
+        return Moments(mean.value, self.variable("batch_stats", "var", jnp.ones, channels).value)
 
-    def remembered(self, channels: int) -> Moments:
-        mean, var = self.running(channels)
-        return Moments(mean.value, var.value)
-
-    def remember(self, stats: Moments, x: Map) -> None:
-        """Moves the running statistics towards those of `x`. Like PyTorch's, the variance is unbiased."""
-        mean, var = self.running(x.shape[-1])
-        count = x.size // x.shape[-1] * replicas()
-        mean.value = MOMENTUM * mean.value + (1 - MOMENTUM) * stats.mean
-        var.value = MOMENTUM * var.value + (1 - MOMENTUM) * stats.var * (count / max(count - 1, 1))
+    def remember(self, stats: Moments, shape: tuple[int, ...]) -> None:
+        """Moves the running statistics towards those of a map of `shape`. Like PyTorch's, the variance is unbiased."""
+        count = math.prod(shape[:-1]) * replicas()
+        for name, value in {"mean": stats.mean, "var": stats.var * (count / max(count - 1, 1))}.items():
+            average = self.get_variable("batch_stats", name)
+            self.put_variable("batch_stats", name, MOMENTUM * average + (1 - MOMENTUM) * value)
 
 
 class Norm(Normalized):
@@ -64,12 +55,11 @@ class Norm(Normalized):
 
     @nn.compact
     def __call__(self, x: Map, *, train: bool) -> Map:
+        stats = self.running(x.shape[-1])
         if train:
-            stats = kernels.moments(x)
-            self.remember(stats, x)
-        else:
-            stats = self.remembered(x.shape[-1])
-        return kernels.normalize(x, stats, *self.affine(x.shape[-1]))
+            stats = normalization.moments(x)
+            self.remember(stats, x.shape)
+        return normalization.normalize(x, stats, *self.affine(x.shape[-1]))
 
 
 class Conv(Block):
@@ -83,46 +73,47 @@ class Conv(Block):
     @nn.compact
     def __call__(self, x: Map) -> Map:
         kernel = self.param("kernel", self.init_kernel, (self.size, self.size, x.shape[-1], self.features))
-        x = convolve(x, kernel, path=self.kernels)
-        if self.use_bias:
-            x += self.param("bias", nn.initializers.zeros, self.features).astype(x.dtype)
-        return x
+        bias = self.param("bias", nn.initializers.zeros, self.features) if self.use_bias else None
+        return convolve(x, kernel, bias, path=self.kernels)
 
 
 class ConvNorm(Normalized):
-    """Convolution, BatchNorm and activation. With no `features` the convolution is depthwise.
-
-    An `inner` layer feeds only another of these, so the fused path may leave its last two steps to that one.
-    """
+    """Convolution, BatchNorm and activation. With no `features` the convolution is depthwise."""
 
     features: int | None
     size: int = 1
     stride: int = 1
-    activation: Callable[[Array], Array] = nn.relu
-    inner: bool = False
+    activation: Activation = nn.relu
+
+    def __call__(self, x: Map, residual: Map | None = None, *, train: bool) -> Map:
+        """A `residual` is added before the activation."""
+        return in_turn([self], x, residual, train=train, path=self.kernels)
 
     @nn.compact
-    def __call__(self, x: Any, *, train: bool) -> Any:
-        inputs, outputs = (x.shape[-1], self.features) if self.features else (1, x.shape[-1])
+    def layer(self, shape: tuple[int, ...], *, train: bool) -> Layer:
+        """What this computes on a map of `shape`."""
+        inputs, outputs = (shape[-1], self.features) if self.features else (1, shape[-1])
         kernel = self.param("kernel", kernel_init, (self.size, self.size, inputs, outputs))
-        is_folded = self.has_variable("params", "folded_bias")  # See `cgn_jax.fold`.
-        if self.kernels == "fused" and not is_folded:
-            x, stats = deferred.convolve(x, kernel, self.stride)
-            if train:
-                self.remember(stats, x)
-            affine = kernels.as_affine(stats if train else self.remembered(outputs), *self.affine(outputs))
-            x = deferred.Deferred(x, *affine, self.activation)
-            return x if self.inner else x.computed()
+        if self.has_variable("params", "folded_bias"):  # See `cgn_jax.fold`.
+            return Layer(kernel, self.get_variable("params", "folded_bias"), None, self.stride, self.activation)
+        (scale, bias), stats = self.affine(outputs), self.running(outputs)
         if train:
-            x, stats = kernels.convolve_and_normalize(
-                x, kernel, *self.affine(outputs), stride=self.stride, path=self.kernels
-            )
-            self.remember(stats, x)
-            return self.activation(x)
-        x = convolve(x, kernel, stride=self.stride, path=self.kernels)
-        if is_folded:
-            return self.activation(x + self.get_variable("params", "folded_bias").astype(x.dtype))
-        return self.activation(kernels.normalize(x, self.remembered(outputs), *self.affine(outputs)))
+            return Layer(kernel, bias, scale, self.stride, self.activation)
+        gain, shift = normalization.as_affine(stats, scale, bias)
+        return Layer(kernel * gain, shift, None, self.stride, self.activation)
+
+
+def in_turn(units: Sequence[ConvNorm], x: Map, residual: Map | None = None, *, train: bool, path: Path) -> Map:
+    """Calls each unit on the last one's output, as one operation. The last unit takes `residual`."""
+    layers, shapes = [], [x.shape]
+    for unit in units:
+        layers.append(unit.layer(shapes[-1], train=train))
+        shapes.append(layers[-1].output_shape(shapes[-1]))
+    y, statistics = chain(x, layers, residual=residual, path=path)
+    for unit, stats, shape in zip(units, statistics, shapes[1:], strict=True):
+        if stats:
+            unit.remember(stats, shape)
+    return y
 
 
 class Separable(Block):
@@ -131,34 +122,30 @@ class Separable(Block):
     features: int
     size: int = 5
     stride: int = 1
-    activation: Callable[[Array], Array] = nn.relu
+    activation: Activation = nn.relu
 
     @nn.compact
     def __call__(self, x: Map, *, train: bool) -> Map:
-        layer = functools.partial(ConvNorm, activation=self.activation, kernels=self.kernels)
-        x = layer(None, self.size, self.stride, inner=True, name="depthwise")(x, train=train)
-        return layer(self.features, name="project")(x, train=train)
+        depthwise = ConvNorm(None, self.size, self.stride, self.activation, name="depthwise")
+        project = ConvNorm(self.features, activation=self.activation, name="project")
+        return in_turn([depthwise, project], x, train=train, path=self.kernels)
 
 
 class InvertedResidual(Block):
-    """Expands to `hidden` channels, filters each, and projects with no activation and no shortcut."""
+    """Expands to `hidden` channels, filters each, and projects with no activation. A `shortcut` adds the input."""
 
     hidden: int | None
     features: int
     size: int = 5
     stride: int = 1
+    shortcut: bool = False
 
     @nn.compact
     def __call__(self, x: Map, *, train: bool) -> Map:
-        if self.kernels == "fused":
-            y = deferred.inverted_residual(x, self.variables.get("params", {}), self.stride)
-            if y is not None:
-                return y
-        inner = functools.partial(ConvNorm, activation=relu6, inner=True, kernels=self.kernels)
-        if self.hidden:
-            x = inner(self.hidden, name="expand")(x, train=train)
-        x = inner(None, self.size, self.stride, name="depthwise")(x, train=train)
-        return ConvNorm(self.features, activation=identity, kernels=self.kernels, name="project")(x, train=train)
+        units = [ConvNorm(self.hidden, activation=relu6, name="expand")] if self.hidden else []
+        units.append(ConvNorm(None, self.size, self.stride, relu6, name="depthwise"))
+        units.append(ConvNorm(self.features, activation=identity, name="project"))
+        return in_turn(units, x, x if self.shortcut else None, train=train, path=self.kernels)
 
 
 class Upsampler(Block, kw_only=True):

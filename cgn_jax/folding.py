@@ -5,7 +5,7 @@ from typing import Any
 
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from cgn_jax.kernels import EPSILON
+from depth_ops.normalization import EPSILON
 
 
 def fold(variables: Mapping[str, Any]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from cgn_jax.heads import LogHead, PaperHead
 from cgn_jax.network import TokenNeck
 from depth_jax import runtime
 from depth_jax.errors import UserError, choose
-from depth_ops import Path
+from depth_ops import Path, gpu
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def build_model(config: ConfigDict, *, path: Path = "auto", dtype: DType | None 
     """The module that `config`, or its `model` section, describes. By default it takes this device's fast path."""
     model = config.get("model", config)
     choose("path", path, dict.fromkeys(("auto", "plain", "fused")))
-    if path == "fused" and not runtime.can_fuse():
+    if path == "fused" and not gpu.can_fuse():
         logger.warning("The fused kernels need an NVIDIA GPU since Ampere and the cuda extra, so XLA's will run.")
         path = "auto"
     if model.name == "init":
@@ -121,8 +121,7 @@ def _is_guided(inputs: Sequence[str]) -> bool:
 def _encoder(model: ConfigDict, path: Path, dtype: DType) -> encoders.Encoder:
     encoder = choose("model.encoder", model.encoder, ENCODERS)(dtype=dtype, kernels=path)
     if isinstance(encoder, encoders.DINOv2):
-        flash = path != "plain" and dtype == jnp.bfloat16 and runtime.is_ampere_or_later()
-        return encoder.clone(rank=model.adapter_rank, drop_path=model.drop_path, attention="cudnn" if flash else "xla")
+        return encoder.clone(rank=model.adapter_rank, drop_path=model.drop_path)
     if model.adapter_rank or model.drop_path:
         raise UserError(
             f"model.adapter_rank and model.drop_path are for dinov2_small; set both to 0 for {model.encoder}."

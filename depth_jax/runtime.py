@@ -1,6 +1,5 @@
 """What is fastest on the machine at hand."""
 
-import importlib.util
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +10,7 @@ import jax.numpy as jnp
 from jax.experimental.compilation_cache import compilation_cache
 
 from depth_jax.allocator import keep_small_blocks
+from depth_ops.gpu import is_ampere_or_later, is_cuda
 
 keep_small_blocks()
 
@@ -23,19 +23,6 @@ COMMAND_BUFFERS = {
 LIBRARY_PRODUCTS = {"xla_gpu_enable_triton_gemm": False}
 # A ReLU that need not pass a NaN on is one instruction. Training needs them passed on, to notice that it has diverged.
 FAST_RELU = {"xla_cpu_enable_fast_min_max": True}
-
-
-def is_cuda() -> bool:
-    return "cuda" in jax.local_devices()[0].client.platform_version.lower()
-
-
-def is_ampere_or_later() -> bool:
-    return is_cuda() and float(jax.local_devices()[0].compute_capability) >= 8
-
-
-def can_fuse() -> bool:
-    """Whether the Triton kernels can run: on an NVIDIA GPU since Ampere, with the `cuda` extra."""
-    return is_ampere_or_later() and importlib.util.find_spec("jax_triton") is not None
 
 
 def best_dtype() -> jax.typing.DTypeLike:

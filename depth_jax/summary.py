@@ -53,10 +53,15 @@ def summarize(config: ConfigDict) -> dict[str, Any]:
     def count(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
         nonlocal operations
         output, layer = method(*args, **kwargs), context.module
-        is_layer = isinstance(layer, ConvNorm | Conv | Conv3D | nn.Conv | nn.Dense | nn.BatchNorm)
-        if is_layer and context.method_name == "__call__" and layer.path[0] not in ("encoder", *STAGES):
-            positions = (args[0] if getattr(layer, "up", False) else output).shape[:-1]
-            operations += _size(layer.variables["params"]) * math.prod(positions)
+        is_layer = isinstance(layer, Conv | Conv3D | nn.Conv | nn.Dense | nn.BatchNorm)
+        if isinstance(layer, ConvNorm) and context.method_name == "layer":
+            shape = output.output_shape(args[0])
+        elif is_layer and context.method_name == "__call__":
+            shape = (args[0] if getattr(layer, "up", False) else output).shape
+        else:
+            return output
+        if layer.path[0] not in ("encoder", *STAGES):
+            operations += _size(layer.variables["params"]) * math.prod(shape[:-1])
         return output
 
     model = build_model(config, path="plain")

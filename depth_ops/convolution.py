@@ -1,46 +1,97 @@
-"""The one place that decides how a convolution is computed."""
+"""The one place that decides how convolutions are computed. They compute in the dtype of their input."""
 
-import functools
-from typing import Literal
+from collections.abc import Sequence
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from depth_ops import dense, depthwise, plain
-from depth_ops.batches import like
+from depth_ops import gpu
+from depth_ops.dispatch import Forms, dispatch
+from depth_ops.layers import Activation, Layer, Path, identity
+from depth_ops.normalization import Moments
+from depth_ops.xla import chains, plain, volumes
 
-Path = Literal["auto", "plain", "fused"]
+
+def chain(
+    x: Float[Array, "b *space c"], layers: Sequence[Layer], *, residual: Array | None = None, path: Path = "auto"
+) -> tuple[Array, list[Moments | None]]:
+    """The layers in turn, and the batch statistics of those with a `scale`. `residual` joins the last one's bias."""
+    is_training = any(layer.scale is not None for layer in layers)
+    if is_training and path == "fused":
+        from depth_ops.gpu import deferred
+
+        return deferred.chain(x, layers, residual)
+    if is_training or path == "plain":
+        return chains.chain(x, layers, residual, is_plain=path == "plain")
+    triton = _by_triton if path == "fused" and gpu.has_block(x, layers) else None
+    forms = Forms(_plainly, _by_xla, _on_cpu if x.dtype == jnp.float32 else None, triton)
+    return dispatch(forms, x, list(layers), residual), [None] * len(layers)
 
 
 def convolve(
-    x: Float[Array, "b h w c"], kernel: Float[Array, "k k i o"], *, stride: int = 1, path: Path = "auto"
-) -> Float[Array, "b h/stride w/stride o"]:
-    """Zero-padded convolution in the dtype of `x`. It is depthwise if the kernel reads one channel of several."""
-    kernel = like(kernel, x)
+    x: Float[Array, "b *space c"],
+    kernel: Float[Array, "*taps i o"],
+    bias: Float[Array, " o"] | None = None,
+    *,
+    stride: int = 1,
+    activation: Activation = identity,
+    residual: Array | None = None,
+    path: Path = "auto",
+) -> Array:
+    """One `Layer`."""
+    return chain(x, [Layer(kernel, bias, None, stride, activation)], residual=residual, path=path)[0]
+
+
+def linear(
+    x: Float[Array, "b n i"],
+    kernel: Float[Array, "i o"],
+    bias: Float[Array, " o"] | None = None,
+    *,
+    activation: Activation = identity,
+    residual: Float[Array, "b n o"] | None = None,
+    path: Path = "auto",
+) -> Float[Array, "b n o"]:
+    """activation(x @ kernel + bias + residual)."""
+    residual = None if residual is None else residual[:, None]
+    return convolve(x[:, None], kernel[None, None], bias, activation=activation, residual=residual, path=path)[:, 0]
+
+
+def convolve_up(
+    x: Float[Array, "b y x z c"], kernel: Float[Array, "4 4 4 o c"], *, path: Path = "auto"
+) -> Float[Array, "b 2y 2x 2z o"]:
+    """Transposed convolution at stride 2, as PyTorch's with padding 1: input i and tap t meet at 2 i + t - 1."""
     if path == "plain":
-        return plain.convolve(x, kernel, stride)
-    if kernel.shape[2] != x.shape[-1]:
-        return depthwise.convolve(x, kernel, stride)
-    if len(kernel) == kernel.shape[3] == stride == 1:  # A matrix this thin would leave an accelerator idle.
-        return jax.lax.platform_dependent(x, kernel[0, 0], cpu=pointwise, default=_weighted_sum)
-    if len(kernel) == 1:
-        return pointwise(x[:, ::stride, ::stride], kernel[0, 0])
-    if jnp.finfo(x.dtype).bits < 32:  # Too coarse for the CPU's form.
-        return plain.convolve(x, kernel, stride)
-    cpu, default = (functools.partial(form.convolve, stride=stride) for form in (dense, plain))
-    return jax.lax.platform_dependent(x, kernel, cpu=cpu, default=default)
+        return plain.convolve_up(x, kernel)
+    return dispatch(Forms(plain.convolve_up, _up_by_xla, _up_on_cpu if x.dtype == jnp.float32 else None), x, kernel)
 
 
-def pointwise(x: Float[Array, "*b i"], w: Float[Array, "i o"]) -> Float[Array, "*b o"]:
-    """x @ w. With the pixels as one axis, the CPU's gradient needs no transposed copy."""
-    return (x.reshape(-1, len(w)) @ w).reshape(*x.shape[:-1], -1)
+def _plainly(x: Array, layers: list[Layer], residual: Array | None) -> Array:
+    return chains.chain(x, layers, residual, is_plain=True)[0]
 
 
-def widen(x: Array) -> Array:
-    """`x` in float32 at least, as statistics and depths need."""
-    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+def _by_xla(x: Array, layers: list[Layer], residual: Array | None) -> Array:
+    return chains.chain(x, layers, residual)[0]
 
 
-def _weighted_sum(x: Array, w: Float[Array, "i 1"]) -> Array:
-    return jnp.sum(x * w[:, 0], axis=-1, keepdims=True)
+def _up_by_xla(x: Array, kernel: Array) -> Array:
+    return volumes.convolve_up(x, kernel, chains.convolve)
+
+
+# Numba and Triton take a while to import, so they wait until a kernel is compiled.
+
+
+def _on_cpu(x: Array, layers: list[Layer], residual: Array | None) -> Array:
+    from depth_ops.cpu import chains
+
+    return (chains.chain if chains.has_kernel(x, layers) else _by_xla)(x, layers, residual)
+
+
+def _up_on_cpu(x: Array, kernel: Array) -> Array:
+    return volumes.convolve_up(x, kernel, lambda x, kernel: _on_cpu(x, [Layer(kernel)], None))
+
+
+def _by_triton(x: Array, layers: list[Layer], residual: Array | None) -> Array:
+    from depth_ops.gpu import block
+
+    y = block.inverted_residual(x, [part for layer in layers for part in (layer.kernel, layer.bias)], layers[1].stride)
+    return y if residual is None else y + residual

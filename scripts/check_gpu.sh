@@ -5,7 +5,7 @@ set -euo pipefail
 data="$1" out="$2"
 mkdir -p "$out"
 
-python -c 'from depth_jax import runtime; assert runtime.can_fuse(), "This needs a GPU since Ampere and the cuda extra."'
+python -c 'from depth_ops import gpu; assert gpu.can_fuse(), "This needs a GPU since Ampere and the cuda extra."'
 depth-jax parity --all | tee "$out/parity.txt"
 python -m benchmarks --also fused --json "$out/speed.json"
 for seed in 0 1 2; do

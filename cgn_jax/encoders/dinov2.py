@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Literal
 
 import flax.linen as nn
 import jax
@@ -10,91 +9,68 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from cgn_jax.blocks import Map
+from cgn_jax.blocks import Block, Map
 from cgn_jax.encoders.base import Encoder, Pyramid
-from depth_ops import pointwise, widen
+from depth_ops import attend, gelu, identity, linear
+from depth_ops.layers import Activation
 
 Tokens = Float[Array, "b n d"]
-Attention = Literal["xla", "cudnn"]
 
 PATCH = 14
 GRID = 37  # Position embeddings were learnt for 37x37 patches.
 
 
-class Linear(nn.Module):
+class Linear(Block):
     """A dense layer whose kernel is corrected by a product of rank `rank`, which starts at zero."""
 
     features: int
     rank: int = 0
+    activation: Activation = identity
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (x.shape[-1], self.features))
-        y = pointwise(x, kernel.astype(x.dtype))
+        bias, correction = self.param("bias", nn.initializers.zeros, self.features), None
         # Kept apart, the adapter needs no gradient of the kernel. `cgn_jax.fold` merges the two for inference.
         if self.rank and (self.is_initializing() or self.has_variable("params", "adapter_in")):
             down = self.param("adapter_in", nn.initializers.lecun_normal(), (x.shape[-1], self.rank))
             up = self.param("adapter_out", nn.initializers.zeros, (self.rank, self.features))
-            y += pointwise(pointwise(x, down.astype(x.dtype)), up.astype(x.dtype))
-        return y + self.param("bias", nn.initializers.zeros, self.features).astype(x.dtype)
+            correction = linear(linear(x, down, path=self.kernels), up, path=self.kernels)
+        return linear(x, kernel, bias, activation=self.activation, residual=correction, path=self.kernels)
 
 
-class Layer(nn.Module):
+class Layer(Block):
     """Attention, then a perceptron. In training, an image skips each with probability `drop_path`."""
 
     heads: int
     rank: int
     drop_path: float
-    attention: Attention
     dtype: jax.typing.DTypeLike
 
     @nn.compact
     def __call__(self, x: Tokens, *, train: bool) -> Tokens:
         width = x.shape[-1]
-        linear = functools.partial(Linear, rank=self.rank)
+        dense = functools.partial(Linear, rank=self.rank, kernels=self.kernels)
         drop = nn.Dropout(self.drop_path, broadcast_dims=(1, 2), deterministic=not train)
 
         y = nn.LayerNorm(dtype=self.dtype, name="norm1")(x)
-        q, k, v = (linear(width, name=name)(y).reshape(*y.shape[:2], self.heads, -1) for name in ("q", "k", "v"))
-        y = linear(width, name="out")(_attend(q, k, v, self.attention).reshape(x.shape))
+        q, k, v = (dense(width, name=name)(y).reshape(*y.shape[:2], self.heads, -1) for name in ("q", "k", "v"))
+        y = dense(width, name="out")(attend(q, k, v, path=self.kernels).reshape(x.shape))
         x += drop(y) * self.param("gain1", nn.initializers.ones, width)
 
         y = nn.LayerNorm(dtype=self.dtype, name="norm2")(x)
-        y = linear(width, name="fc2")(_gelu(linear(4 * width, name="fc1")(y)))
+        y = dense(width, name="fc2")(dense(4 * width, activation=gelu, name="fc1")(y))
         return x + drop(y) * self.param("gain2", nn.initializers.ones, width)
 
 
-def _gelu(x: Array) -> Array:
-    """The exact form. `jax.nn.gelu` takes it through `erfc`, which costs several times as much."""
-    return (0.5 * x * (1 + jax.lax.erf(widen(x) * 0.5**0.5))).astype(x.dtype)
-
-
-def _attend(q: Array, k: Array, v: Array, attention: Attention) -> Array:
-    if attention == "xla":
-        q, k, v = (x.swapaxes(1, 2) for x in (q * q.shape[-1] ** -0.5, k, v))
-        logits = q @ k.mT
-        weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
-        # Dividing the narrow result, not the weights, saves a pass over the largest array.
-        return ((weights @ v) / weights.sum(-1, keepdims=True)).swapaxes(1, 2)
-    # cuDNN's gradient refuses an odd length, which the class token usually makes.
-    batch, length = q.shape[:2]
-    q, k, v = (jnp.pad(x, ((0, 0), (0, length % 2), (0, 0), (0, 0))) for x in (q, k, v))
-    lengths = jnp.full(batch, length, jnp.int32)
-    return jax.nn.dot_product_attention(q, k, v, key_value_seq_lengths=lengths, implementation="cudnn")[:, :length]
-
-
 class DINOv2(Encoder):
-    """One map at stride 16: the tokens after each layer in `taps`, then the class token. The default is ViT-S/14.
-
-    `attention="cudnn"` is flash attention, for half precision on NVIDIA GPUs since Ampere.
-    """
+    """One map at stride 16: the tokens after each layer in `taps`, then the class token. The default is ViT-S/14."""
 
     width: int = 384
     heads: int = 6
     taps: Sequence[int] = (3, 6, 9, 12)
     rank: int = 0
     drop_path: float = 0.0
-    attention: Attention = "xla"
 
     def __call__(self, image: Map, *, train: bool) -> Pyramid:
         batch, rows, columns = len(image), image.shape[1] // 16, image.shape[2] // 16
@@ -111,7 +87,7 @@ class DINOv2(Encoder):
         """Normalised tokens, class token first, for standardised pixels whose sides are multiples of 14."""
         batch, rows, columns = len(pixels), pixels.shape[1] // PATCH, pixels.shape[2] // PATCH
         patches = pixels.reshape(batch, rows, PATCH, columns, PATCH, 3).swapaxes(2, 3)
-        x = Linear(self.width, name="embed")(patches.reshape(batch, rows * columns, -1))
+        x = Linear(self.width, kernels=self.kernels, name="embed")(patches.reshape(batch, rows * columns, -1))
 
         summary = self.param("class_token", nn.initializers.normal(0.02), (1, 1, self.width))
         positions = self.param("positions", nn.initializers.normal(0.02), (1, 1 + GRID**2, self.width))
@@ -123,7 +99,7 @@ class DINOv2(Encoder):
         norm, depth, outputs = nn.LayerNorm(dtype=self.dtype, name="norm"), max(self.taps), []
         for index in range(depth):
             drop_path = self.drop_path * (index + 1) / depth
-            layer = Layer(self.heads, self.rank, drop_path, self.attention, self.dtype, name=f"layer{index}")
+            layer = Layer(self.heads, self.rank, drop_path, self.dtype, kernels=self.kernels, name=f"layer{index}")
             x = layer(x, train=train)
             if index + 1 in self.taps:
                 outputs.append(norm(x))

@@ -52,10 +52,11 @@ class MobileNetV2(Encoder):
         for stage, (expansion, features, blocks, stride) in enumerate(self.stages):
             for index in range(blocks):
                 hidden = expansion * x.shape[-1] if expansion > 1 else None
+                name = f"block{stage}_{index}"
                 block = InvertedResidual(
-                    hidden, features, 3, 1 if index else stride, kernels=self.kernels, name=f"block{stage}_{index}"
+                    hidden, features, 3, 1 if index else stride, index > 0, kernels=self.kernels, name=name
                 )
-                x = x + block(x, train=train) if index else block(x, train=train)
+                x = block(x, train=train)
             scale *= stride
             maps[scale] = x
         if self.top_features:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import flax.linen as nn
 
-from cgn_jax.blocks import Block, ConvNorm, Map, identity
+from cgn_jax.blocks import Block, ConvNorm, Map
 from cgn_jax.encoders.base import Encoder, Pyramid
-from depth_ops import max_pool
+from depth_ops import identity, max_pool
 
 
 class Bottleneck(Block):
@@ -19,10 +19,9 @@ class Bottleneck(Block):
         layer = functools.partial(ConvNorm, kernels=self.kernels)
         y = layer(self.width, name="conv1")(x, train=train)
         y = layer(self.width, 3, self.stride, name="conv2")(y, train=train)
-        y = layer(4 * self.width, activation=identity, name="conv3")(y, train=train)
-        if x.shape != y.shape:
-            x = layer(y.shape[-1], 1, self.stride, identity, name="shortcut")(x, train=train)
-        return nn.relu(x + y)
+        if x.shape != (*y.shape[:3], 4 * self.width):
+            x = layer(4 * self.width, 1, self.stride, identity, name="shortcut")(x, train=train)
+        return layer(4 * self.width, name="conv3")(y, x, train=train)
 
 
 class Basic(Block):
@@ -33,10 +32,9 @@ class Basic(Block):
     def __call__(self, x: Map, *, train: bool) -> Map:
         layer = functools.partial(ConvNorm, self.width, kernels=self.kernels)
         y = layer(3, self.stride, name="conv1")(x, train=train)
-        y = layer(3, activation=identity, name="conv2")(y, train=train)
         if x.shape != y.shape:
             x = layer(1, self.stride, identity, name="shortcut")(x, train=train)
-        return nn.relu(x + y)
+        return layer(3, name="conv2")(y, x, train=train)
 
 
 class ResNet(Encoder):

@@ -9,13 +9,13 @@ from pathlib import Path
 import skimage.data
 from ml_collections import ConfigDict
 
-from depth_jax import runtime
 from depth_jax.config import check_config, load_config, variants
 from depth_jax.images import read_photo
 from depth_jax.model_file import TrainedModel
 from depth_jax.parity import functions, fused
 from depth_jax.parity.checks import Check
 from depth_jax.parity.networks import check_network, check_steps, check_trained
+from depth_ops import gpu
 
 Cases = dict[str, Callable[[], list[Check]]]
 
@@ -53,7 +53,7 @@ def all_cases() -> Cases:
     networks["grid-options"] = load_config("bgrid_nyu:geometry", grid | _SMALL_GRID)
     networks["labeled:bgrid"] = load_config("labeled:bgrid", _SMALL_GRID | {"model.guides.size": (48, 80)})
     half = ("cgn_nyu:proposed2", "cgn_nyu:proposed3", "labeled:indoor_base")
-    cases: Cases = functions.CASES | (fused.CASES if runtime.can_fuse() else {})
+    cases: Cases = functions.CASES | (fused.CASES if gpu.can_fuse() else {})
     cases |= {name: functools.partial(check_network, config, half=name in half) for name, config in networks.items()}
     recipes = ("cgn_nyu:proposed2", "labeled:indoor_base", "labeled:geometry")
     return cases | {f"{name}-steps": functools.partial(check_steps, load_config(name, _SMALL_GRID)) for name in recipes}

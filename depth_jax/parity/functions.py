@@ -12,7 +12,6 @@ from torch.nn import functional as F
 import bgrid_jax
 import cgn_jax
 import depth_ops
-from bgrid_jax import conv3d
 from cgn_jax import blocks
 from depth_jax import losses, metrics
 from depth_jax.parity.checks import GRADIENT_TOLERANCE, OUTPUT_TOLERANCE, Check, compare
@@ -20,6 +19,7 @@ from depth_jax.parity.samples import sample_batch
 from depth_jax.reference import bgrid as reference_grid
 from depth_jax.reference import losses as reference_losses
 from depth_jax.reference import upsamplers as reference_upsamplers
+from depth_ops.xla import volumes
 
 
 def check_function(
@@ -122,10 +122,10 @@ CASES: dict[str, Callable[[], list[Check]]] = {
     "depthwise-3x3": functools.partial(_convolution, 2, 3, 2, 8),
     "depthwise-5x5": functools.partial(_convolution, 2, 5, 1, 8),
     "depthwise-one-image": functools.partial(_convolution, 1, 3, 1, 8),
-    "conv3d": functools.partial(_convolution_3d, conv3d.convolve, F.conv3d, 5, 5, 5, padding=2),
-    "conv3d-folded": functools.partial(_convolution_3d, conv3d.folded, F.conv3d, 5, 5, 5, padding=2),
+    "conv3d": functools.partial(_convolution_3d, depth_ops.convolve, F.conv3d, 5, 5, 5, padding=2),
+    "conv3d-folded": functools.partial(_convolution_3d, volumes.folded, F.conv3d, 5, 5, 5, padding=2),
     "conv3d-up": functools.partial(
-        _convolution_3d, conv3d.convolve_up, F.conv_transpose3d, 4, 4, 4, stride=2, padding=1
+        _convolution_3d, depth_ops.convolve_up, F.conv_transpose3d, 4, 4, 4, stride=2, padding=1
     ),
     "splat": functools.partial(_grid, bgrid_jax.splat, reference_grid.splat, 18, 27),
     "slice": functools.partial(_grid, bgrid_jax.slice_grid, reference_grid.slice_grid, 5, 7, 32),

@@ -2,7 +2,12 @@
 
 from collections import OrderedDict
 
-from torch import nn
+from torch import Tensor, nn
+
+
+class Residual(nn.Sequential):
+    def forward(self, input: Tensor) -> Tensor:
+        return input + super().forward(input)
 
 
 def named(**layers: nn.Module) -> nn.Sequential:

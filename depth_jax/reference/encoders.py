@@ -1,13 +1,14 @@
 """Encoders, from RGB in [0, 1] to maps by stride. `widths` gives those maps' channels."""
 
 import math
+from collections import OrderedDict
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from depth_jax.reference.blocks import conv_norm, inverted, named, separable
+from depth_jax.reference.blocks import Residual, conv_norm, inverted, named, separable
 
 Maps = dict[int, Tensor]
 
@@ -59,12 +60,13 @@ class MobileNetV2(Encoder):
     def __init__(self, table: tuple = TABLE, inputs: int = 32, top: int = 1280) -> None:
         super().__init__()
         self.stem = conv_norm(3, inputs, 3, 2, act=nn.ReLU6)
-        self.widths, self.residual, scale = {}, set(), 2
+        self.widths, scale = {}, 2
         for stage, (t, c, n, s) in enumerate(table):
             for i, stride in enumerate([s] + [1] * (n - 1)):
-                self.add_module(f"block{stage}_{i}", inverted(inputs, 0 if t == 1 else t * inputs, c, 3, stride))
+                block = inverted(inputs, 0 if t == 1 else t * inputs, c, 3, stride)
                 if stride == 1 and inputs == c:
-                    self.residual.add(f"block{stage}_{i}")
+                    block = Residual(OrderedDict(block.named_children()))
+                self.add_module(f"block{stage}_{i}", block)
                 inputs, scale = c, scale * stride
                 self.widths[scale] = c
         if top:
@@ -72,8 +74,8 @@ class MobileNetV2(Encoder):
 
     def forward(self, image: Tensor) -> Maps:
         x, maps = self.standardize(image), {}
-        for name, layer in self.named_children():
-            x = x + layer(x) if name in self.residual else layer(x)
+        for layer in self.children():
+            x = layer(x)
             maps[2 ** round(math.log2(image.shape[2] / x.shape[2]))] = x
         return maps
 

@@ -5,10 +5,12 @@ import jax
 import numpy as np
 import pytest
 
-from bgrid_jax import BGUNet, conv3d
+from bgrid_jax import BGUNet
 from bgrid_jax.guides import PALETTE
 from depth_jax import load_config
 from depth_jax.summary import summarize
+from depth_ops import convolve, convolve_up
+from depth_ops.xla import volumes
 
 
 @pytest.mark.parametrize(
@@ -38,9 +40,9 @@ def test_the_full_model_holds_its_three_networks():
 @pytest.mark.parametrize(
     ("fast", "plain", "size"),
     [
-        (conv3d.folded, conv3d.convolve, 5),
-        (conv3d.convolve, conv3d.convolve, 5),
-        (conv3d.convolve_up, conv3d.convolve_up, 4),
+        (volumes.folded, convolve, 5),
+        (convolve, convolve, 5),
+        (convolve_up, convolve_up, 4),
     ],
 )
 def test_folded_and_plain_convolutions_agree_in_outputs_and_gradients(fast, plain, size):

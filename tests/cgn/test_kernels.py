@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from cgn_jax import CGN, fold, kernels
+from cgn_jax import CGN, fold
 from cgn_jax.blocks import InvertedResidual
 from depth_jax.parity.samples import random_tensors
 from depth_jax.weights import flatten, unflatten
+from depth_ops import Layer, chain
 
 
 def with_gradients(function, *inputs):
@@ -26,7 +27,7 @@ def test_an_expansions_statistics_follow_from_its_input():
     rng = np.random.default_rng(0)
     inputs = 2 + rng.normal(size=(3, 5, 7, 4)), rng.normal(size=(1, 1, 4, 24)), rng.random(24), rng.random(24)
     fast, plain = (
-        with_gradients(functools.partial(kernels.convolve_and_normalize, stride=1, path=path), *inputs)
+        with_gradients(lambda x, *weights, path=path: chain(x, [Layer(*weights)], path=path), *inputs)
         for path in ("auto", "plain")
     )
     chex.assert_trees_all_close(fast, plain, rtol=1e-3, atol=1e-3)

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from depth_ops import convolve, dense, max_pool, plain, resize, winograd
+from depth_ops import convolve, max_pool, resize
+from depth_ops.xla import chains, dense, plain, winograd
 
 
 def assert_same(fast, oracle, *inputs):
@@ -81,5 +82,5 @@ def test_resizing_agrees_with_jaxs_on_random_sizes(seed):
     [(1, "cpu", 8, 0), (1, "cuda", 1, 0), (1, "cuda", 8, 1), (1, "tpu", 1, 1), (32, "cpu", 8, 6), (32, "cuda", 8, 1)],
 )
 def test_each_platform_gets_its_own_form(inputs, platform, batch, convolutions):
-    traced = jax.jit(convolve).trace(jnp.zeros((batch, 8, 8, 32)), jnp.zeros((3, 3, inputs, 32)))
+    traced = jax.jit(chains.convolve).trace(jnp.zeros((batch, 8, 8, 32)), jnp.zeros((3, 3, inputs, 32)))
     assert traced.lower(lowering_platforms=(platform,)).as_text().count("stablehlo.convolution") == convolutions

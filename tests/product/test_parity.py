@@ -42,8 +42,8 @@ def swap_branches(patch):
 
 
 def flip_5x5_kernels(patch):
-    convolve = blocks.convolve
-    patch.setattr(blocks, "convolve", lambda x, k, **kwargs: convolve(x, k[::-1] if len(k) == 5 else k, **kwargs))
+    layer = blocks.Layer
+    patch.setattr(blocks, "Layer", lambda kernel, *rest: layer(kernel[::-1] if len(kernel) == 5 else kernel, *rest))
 
 
 def change_epsilon(patch):

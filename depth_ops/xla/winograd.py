@@ -12,10 +12,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from depth_ops import plain
+from depth_ops.xla import plain
 
 GROUP = 4
 POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # Evaluating at these keeps float32's error near 1e-6.
+
+
+def matrices(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """B', G and A', for a kernel of `size` taps."""
+
+    def evaluating(terms: int) -> np.ndarray:
+        """Evaluates a polynomial at the points, and lastly at infinity."""
+        return np.vstack([np.vander(POINTS[: GROUP + size - 2], terms, increasing=True), np.eye(terms)[-1]])
+
+    return np.linalg.inv(evaluating(GROUP + size - 1)).T, evaluating(size), evaluating(GROUP).T
 
 
 def suits(x: Array, kernel: Array) -> bool:
@@ -26,26 +36,27 @@ def suits(x: Array, kernel: Array) -> bool:
 
 def convolve(x: Float[Array, "b *space c"], kernel: Float[Array, "*taps c o"]) -> Float[Array, "b *space o"]:
     (batch, rows, columns, *planes, _), taps = x.shape, kernel.shape[:-2]
-    kernels = _mix(_powers(taps, taps[0]), jnp.unstack(kernel if planes else kernel[:, None]))
+    _, g, at = matrices(taps[0])
+    kernels = _mix(g, jnp.unstack(kernel if planes else kernel[:, None]))
     shape = batch, -(-rows // GROUP), -1, *planes, kernel.shape[-1]
     products = [y.reshape(shape)[:, :, :columns] for y in map(plain.convolve, _inputs(x, taps), kernels)]
-    y = jnp.stack(_mix(_powers(taps, GROUP).T, products), axis=2)
+    y = jnp.stack(_mix(at, products), axis=2)
     return y.reshape(batch, -1, columns, *shape[3:])[:, :rows]
 
 
 def kernel_gradient(x: Array, dy: Array, taps: tuple[int, ...], of_row: Callable[..., Array]) -> Array:
     """`of_row(x, dy, taps)` is the kernel gradient of a 2D convolution."""
-    outputs = _mix(_powers(taps, GROUP), _rows(dy, taps, margin=0))
+    _, g, at = matrices(taps[0])
+    outputs = _mix(at.T, _rows(dy, taps, margin=0))
     row_taps = taps[1:] if x.ndim == 5 else (1, taps[1])
     slopes = jax.vmap(functools.partial(of_row, taps=row_taps))(jnp.stack(_inputs(x, taps)), jnp.stack(outputs))
-    slope = jnp.tensordot(_powers(taps, taps[0]).T.astype(x.dtype), slopes, 1)
+    slope = jnp.tensordot(g.T.astype(x.dtype), slopes, 1)
     return slope.reshape(*taps, *slope.shape[-2:])
 
 
 def _inputs(x: Array, taps: tuple[int, ...]) -> list[Array]:
     """B' d."""
-    rows = _rows(x, taps, margin=taps[0] // 2)
-    return _mix(np.linalg.inv(_powers(taps, len(rows))).T, rows)
+    return _mix(matrices(taps[0])[0], _rows(x, taps, margin=taps[0] // 2))
 
 
 def _rows(x: Array, taps: tuple[int, ...], margin: int) -> list[Array]:
@@ -56,11 +67,6 @@ def _rows(x: Array, taps: tuple[int, ...], margin: int) -> list[Array]:
     margins = (0, 0), (margin, margin + -rows % GROUP), (0, gap), *[(0, 0)] * (x.ndim - 3)
     padded = jax.lax.optimization_barrier(jnp.pad(x, margins))  # Or XLA pads again for every sum.
     return [padded[:, first : first + rows : GROUP].reshape(shape) for first in range(GROUP + 2 * margin)]
-
-
-def _powers(taps: tuple[int, ...], width: int) -> np.ndarray:
-    """Evaluates a polynomial of `width` terms at the points, and lastly at infinity. A and G are such matrices."""
-    return np.vstack([np.vander(POINTS[: GROUP + taps[0] - 2], width, increasing=True), np.eye(width)[-1]])
 
 
 def _mix(matrix: np.ndarray, arrays: Sequence[Array]) -> list[Array]:

@@ -12,8 +12,8 @@ import triton
 import triton.language as tl
 from jaxtyping import Array, Float
 
-from cgn_jax.kernels.fused import common
-from cgn_jax.kernels.fused.common import activate, load_row, load_tile, product, store_tile, through
+from depth_ops.gpu import common
+from depth_ops.gpu.common import activate, load_row, load_tile, product, store_tile, through
 
 WIDEST = 128  # Outputs beyond this would not fit in registers.
 PROGRAMS = 1100  # About eight for each of an H100's multiprocessors.

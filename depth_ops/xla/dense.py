@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from depth_ops import plain, winograd
+from depth_ops.xla import plain, winograd
 from depth_ops.windows import shifts
 
 

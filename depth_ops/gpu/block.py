@@ -11,10 +11,8 @@ import triton
 import triton.language as tl
 from jaxtyping import Array, Float
 
-from cgn_jax.kernels.fused import common
-from cgn_jax.kernels.fused.common import activate, load_row, load_tile, product, store_tile
-
-WIDEST = 32  # Input channels.
+from depth_ops.gpu import common
+from depth_ops.gpu.common import activate, load_row, load_tile, product, store_tile
 
 
 def inverted_residual(x: Float[Array, "b h w c"], weights: Sequence[Array], stride: int) -> Float[Array, "b y x o"]:

@@ -13,8 +13,8 @@ import triton
 import triton.language as tl
 from jaxtyping import Array, Float
 
-from cgn_jax.kernels.fused import common
-from cgn_jax.kernels.fused.common import activate, through
+from depth_ops.gpu import common
+from depth_ops.gpu.common import activate, through
 
 LANES = 256
 

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from depth_ops import plain
+from depth_ops.xla import plain
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))

@@ -1,4 +1,4 @@
-"""How a convolution and its BatchNorm are computed together. For the "fused" path, see `deferred`."""
+"""BatchNorm, and its statistics."""
 
 import math
 from typing import NamedTuple
@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from depth_ops import Path, batch_mean, convolve, pointwise, widen
+from depth_ops.batches import batch_mean
+from depth_ops.layers import widen
 
 EPSILON = 1e-5
 
@@ -42,17 +43,6 @@ def normalize(x: Float[Array, "b h w c"], stats: Moments, scale: Array, bias: Ar
     return (x * gain + shift).astype(x.dtype)
 
 
-def convolve_and_normalize(
-    x: Float[Array, "b h w c"], kernel: Float[Array, "k k i o"], scale: Array, bias: Array, *, stride: int, path: Path
-) -> tuple[Float[Array, "b h/stride w/stride o"], Moments]:
-    """Convolution, then BatchNorm by the batch's own statistics, which are returned too."""
-    if path != "plain" and is_expansion(x.shape, kernel, stride):
-        return _expand_and_normalize(x, kernel[0, 0], scale, bias)
-    y = convolve(x, kernel, stride=stride, path=path)
-    stats = moments(y)
-    return normalize(y, stats, scale, bias), stats
-
-
 def is_expansion(shape: tuple[int, ...], kernel: Float[Array, "k k i o"], stride: int) -> bool:
     """Whether `expansion_moments` is cheaper than `moments` for an input of `shape`."""
     size, _, inputs, outputs = kernel.shape
@@ -66,13 +56,6 @@ def expansion_moments(x: Array, w: Float[Array, "i o"]) -> tuple[Array, Moments]
     covariance = batch_mean(_covariance(centred.reshape(-1, len(w))))
     var = jnp.maximum(jnp.sum(w * jnp.matmul(covariance, w, precision="highest"), axis=0), 0.0)
     return centred, Moments(jnp.sum(mean[:, None] * w, axis=0), var)
-
-
-def _expand_and_normalize(x: Array, w: Float[Array, "i o"], scale: Array, bias: Array) -> tuple[Array, Moments]:
-    """The wide result is written once and never reread."""
-    centred, stats = expansion_moments(x, w)
-    folded = w * as_affine(stats, scale, bias)[0]
-    return pointwise(centred, folded.astype(x.dtype)) + bias.astype(x.dtype), stats
 
 
 @jax.custom_vjp

@@ -89,7 +89,7 @@ def compiled():
     model, images = CGN(encoders.MobileNetV2(dtype=jnp.bfloat16, kernels="fused"), decoder), jnp.zeros((3, 224, 224, 3))
     variables = jax.eval_shape(functools.partial(model.init, train=False), jax.random.key(0), images)
     jax.eval_shape(jax.grad(lambda v: model.apply(v, images, train=True, mutable="batch_stats")[0].sum()), variables)
-    jax.eval_shape(lambda v: model.apply(fold(v), images, train=False), variables)
+    jax.jit(lambda v: model.apply(fold(v), images, train=False)).lower(variables)
     assert len({kernel for kernel, *_ in launches.values()}) == 5
     for kernel, arrays, constants in launches.values():
         options = {name: constants.pop(name) for name in ("num_warps", "num_stages")}
@@ -100,6 +100,6 @@ def compiled():
 
 
 if __name__ == "__main__":
-    from cgn_jax.kernels.fused import common
+    from depth_ops.gpu import common
 
     interpreted() if os.environ["TRITON_INTERPRET"] == "1" else compiled()

@@ -16,3 +16,8 @@ def convolve(x: Float[Array, "b *space c"], kernel: Float[Array, "*taps i o"], s
         dimension_numbers=(f"N{axes}C", f"{axes}IO", f"N{axes}C"),
         feature_group_count=x.shape[-1] // inputs,
     )
+
+
+def convolve_up(x: Float[Array, "b y x z c"], kernel: Float[Array, "4 4 4 o c"]) -> Float[Array, "b 2y 2x 2z o"]:
+    kernel, numbers = kernel.astype(x.dtype), ("NHWDC", "HWDIO", "NHWDC")
+    return jax.lax.conv_transpose(x, kernel, (2, 2, 2), "SAME", dimension_numbers=numbers, transpose_kernel=True)

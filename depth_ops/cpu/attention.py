@@ -1,0 +1,86 @@
+"""Attention whose weights never leave the cache.
+
+`LANES` queries go at a time, one in each lane. Their softmax then runs down the lanes, with no sums across them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Array, Float
+
+from depth_ops.cpu import bridge, planning
+from depth_ops.cpu.activations import IDENTITY, LOG2_E, exp2
+from depth_ops.cpu.maps import clear, copy, line, share
+from depth_ops.cpu.products import multiply_panel, pack
+from depth_ops.cpu.tiles import LANES, Rows, at_least, leaf, load, routine, scratch, spaced, store, zeros
+
+
+class Plan(NamedTuple):
+    bands: int
+
+
+def attend(q: Float[Array, "b n heads d"], k: Array, v: Array) -> Float[Array, "b n heads d"]:
+    batch, length, heads, width = q.shape
+
+    def cost(panels: int, _: int) -> tuple[float, float]:
+        return (panels * LANES + 2 * planning.FETCH) * 2 * k.shape[1] * width, 0
+
+    bands, _ = planning.split(batch * heads, -(-length // LANES), 1, cost)
+    return bridge.launch(_band, q, k, v, out=q.shape, plan=Plan(bands), items=batch * heads * bands)
+
+
+@routine
+def _band(
+    item: int,
+    q: Float[np.ndarray, "b n heads d"],
+    k: Float[np.ndarray, "b m heads d"],
+    v: Float[np.ndarray, "b m heads d"],
+    out: Float[np.ndarray, "b n heads d"],
+    plan: Plan,
+) -> None:
+    """A band of one head's queries."""
+    (_, length, heads, width), count = q.shape, k.shape[1]
+    image, head = item // (plan.bands * heads), item // plan.bands % heads
+    top, bottom = share(item % plan.bands, plan.bands, length, LANES)
+
+    keys, step = Rows(scratch(count * width), line(count, width)), (1 + count) * LANES
+    for key in range(count):
+        copy(k, ((image * count + key) * heads + head) * width, keys.data, key * width, width)
+    values, nothing = scratch(-(-width // LANES) * step), Rows(keys.data[:0], keys.starts)
+    columns = v[image].reshape(count, heads * width)[:, head * width : (head + 1) * width]
+    for left in range(0, width, LANES):
+        pack(columns[:, left : left + LANES], nothing.data, values[left // LANES * step :])
+
+    queries, totals, scores = scratch((1 + width) * LANES), scratch(LANES), Rows(scratch(step), line(count, LANES))
+    clear(queries, 0, len(queries))
+    weights, channels, pixels = Rows(scores.data, line(LANES, 1)), line(width, 1), line(LANES, heads * width)
+    scale = np.float32(LOG2_E / np.sqrt(width))
+    for first in range(top, bottom, LANES):
+        taken = min(bottom - first, LANES)
+        for query in range(taken):
+            for channel in range(width):
+                queries[(1 + channel) * LANES + query] = scale * q[image, first + query, head, channel]
+        multiply_panel(keys, channels, queries, nothing, scores, 0, LANES, IDENTITY, columns[:1, :0], 0)
+        _exponentiate(scores.data, count, totals)
+        target = Rows(out.ravel()[((image * length + first) * heads + head) * width :], pixels[:taken])
+        for left in range(0, width, LANES):
+            panel, wanted = values[left // LANES * step :], min(width - left, LANES)
+            multiply_panel(weights, scores.starts, panel, nothing, target, left, wanted, IDENTITY, columns[:1, :0], 0)
+        for query in range(taken):
+            for channel in range(width):
+                out[image, first + query, head, channel] *= np.float32(1) / totals[query]
+
+
+@leaf
+def _exponentiate(scores: np.ndarray, count: int, totals: np.ndarray) -> None:
+    """A softmax in base 2 down each lane, but for the division by `totals`."""
+    total = zeros(1, LANES)
+    rows = spaced(total, scores, 0, 0)
+    most = load(total, rows, 0, LANES)
+    for key in range(count):
+        most = at_least(load(total, rows, key * LANES, LANES), most)
+    for key in range(count):
+        weight = exp2(load(total, rows, key * LANES, LANES) - most)
+        store(weight, rows, key * LANES, LANES)
+        total = total + weight
+    store(total, spaced(total, totals, 0, 0), 0, LANES)

@@ -1,0 +1,137 @@
+"""The matrix product under every kernel.
+
+Weights come in the papers' own layout. A product copies them a panel at a time, `LANES` columns wide, to where they
+stay in the first cache while every row passes by, and meanwhile fetches the next panel's from memory.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from depth_ops.cpu.activations import GELU, IDENTITY, clamp, gelu
+from depth_ops.cpu.tiles import (
+    HALF,
+    HALF_ROWS,
+    LANES,
+    ROWS,
+    Rows,
+    broadcast,
+    fma,
+    leaf,
+    load,
+    prefetch,
+    select,
+    shape,
+    spaced,
+    stack,
+    store,
+    zeros,
+)
+
+DEPTH = 384  # The most weights in a column of a panel.
+PANEL = (1 + DEPTH) * LANES  # Floats, with the bias first.
+SHORT = ROWS - 1
+STEPS = 8  # Rows of a panel for each prefetch.
+
+
+@leaf
+def multiply(
+    x: Rows, columns: np.ndarray, weights: np.ndarray, bias: np.ndarray, residual: Rows, out: Rows, activation: int
+) -> None:
+    """out = activation(x[:, columns] @ weights + bias + residual). The last two may be empty."""
+    (depth, features), pitch, panel = weights.shape, weights.strides[0] // 4, stack(PANEL)
+    chunk = -(-depth // -(-depth // DEPTH))
+    for top in range(0, depth, chunk):
+        bottom = min(top + chunk, depth)
+        last = activation if bottom == depth else IDENTITY
+        for left in range(0, features, LANES):
+            count = min(features - left, LANES)
+            pack(weights[top:bottom, left : left + count], bias[left : 0 if top else len(bias)], panel)
+            coming = top * pitch + left + LANES if left + LANES < features else bottom * pitch
+            addend = out if top else residual
+            multiply_panel(x, columns[top:bottom], panel, addend, out, left, count, last, weights, coming)
+            if last == GELU:
+                _apply_gelu(out, left, count)
+
+
+@leaf
+def pack(weights: np.ndarray, bias: np.ndarray, panel: np.ndarray) -> None:
+    """Copies `bias`, which may be empty, and up to `LANES` columns of `weights` to a panel, padded with zeros."""
+    (depth, count), pitch, row = weights.shape, weights.strides[0] // 4, zeros(1, LANES)
+    source, target, lanes = spaced(row, weights, 0, 0), spaced(row, panel, 0, 0), panel_lanes(count)
+    store(load(row, spaced(row, bias, 0, 0), 0, min(count, len(bias))), target, 0, LANES)
+    for k in range(depth):
+        store(load(row, source, k * pitch, count), target, (1 + k) * lanes, LANES)
+
+
+@leaf
+def panel_lanes(count: int) -> int:
+    return HALF if count <= HALF else LANES
+
+
+@leaf
+def multiply_panel(
+    x: Rows,
+    columns: np.ndarray,
+    panel: np.ndarray,
+    addend: Rows,
+    out: Rows,
+    left: int,
+    count: int,
+    activation: int,
+    weights: np.ndarray,
+    coming: int,
+) -> None:
+    """Computes `count` columns of `out` from `left` on. It prefetches the panel `coming` floats into `weights`."""
+
+    def cover(tile: Any, start: int, stop: int) -> None:
+        _cover(tile, start, stop, x, columns, panel, addend, out, left, count, activation, weights, coming)
+
+    rows = len(out.starts)
+    if count <= HALF:
+        cover(zeros(HALF_ROWS, HALF), np.int64(0), rows)
+    else:  # A few tiles one row shorter leave no row to spare.
+        tall = max(rows - -rows % ROWS * SHORT, 0)
+        cover(zeros(ROWS, LANES), np.int64(0), tall)
+        cover(zeros(SHORT, LANES), tall, rows)
+
+
+@leaf
+def _cover(
+    tile: Any,
+    start: int,
+    stop: int,
+    x: Rows,
+    columns: np.ndarray,
+    panel: np.ndarray,
+    addend: Rows,
+    out: Rows,
+    left: int,
+    count: int,
+    activation: int,
+    weights: np.ndarray,
+    coming: int,
+) -> None:
+    (height, lanes), depth, pitch = shape(tile), len(columns), weights.strides[0] // 4
+    factors = spaced(tile, panel, lanes, 0)
+    for first in range(start, stop, height):
+        rows, sums = select(tile, x, first), load(tile, factors, -lanes, lanes)
+        ahead = coming + first // height % STEPS * pitch
+        for k in range(0, depth - STEPS + 1, STEPS):
+            prefetch(weights, ahead + k * pitch)
+            for step in range(STEPS):
+                column = columns[np.uint64(k + step)]
+                sums = fma(broadcast(tile, rows, column), load(tile, factors, (k + step) * lanes, lanes), sums)
+        for k in range(depth - depth % STEPS, depth):
+            sums = fma(broadcast(tile, rows, columns[np.uint64(k)]), load(tile, factors, k * lanes, lanes), sums)
+        if len(addend.data):
+            sums = sums + load(tile, select(tile, addend, first), left, count)
+        store(clamp(sums, activation), select(tile, out, first), left, count)
+
+
+@leaf
+def _apply_gelu(out: Rows, left: int, count: int) -> None:
+    tile = zeros(2, LANES)
+    for first in range(0, len(out.starts), 2):
+        rows = select(tile, out, first)
+        store(gelu(load(tile, rows, left, count)), rows, left, count)

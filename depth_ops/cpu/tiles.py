@@ -1,0 +1,295 @@
+"""Tiles: a few rows of float32 lanes that Numba keeps in vector registers.
+
+This is the only file that knows the processor. A kernel loads a tile from `Rows`, computes with `fma` and the usual
+operators, and stores it. Scalars broadcast. A function that takes a tile is compiled for its shape.
+"""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import llvmlite.binding
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+from numba.np.arrayobj import populate_array
+
+F32, I32, I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
+
+
+def _geometry() -> tuple[int, int]:
+    """As many sums as fit in the registers, beside one row of weights and a factor."""
+    features = numba.config.CPU_FEATURES
+    features = (llvmlite.binding.get_host_cpu_features().flatten() if features is None else features).split(",")
+    shapes = {"+avx512f": (8, 32), "+avx": (6, 16), "+neon": (6, 16)}
+    return next((shape for feature, shape in shapes.items() if feature in features), (6, 8))
+
+
+ROWS, LANES = _geometry()
+HALF, HALF_ROWS = LANES // 2, 8  # For the last few channels. Eight sums hide the latency of an `fma`.
+
+# A `routine` may allocate. A `leaf` may not, and so spends nothing on counting references to its arrays.
+routine = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+leaf = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
+
+
+class Rows(NamedTuple):
+    """A matrix whose row i begins at `data[starts[i]]`: any pixels of any map, with no copy."""
+
+    data: np.ndarray
+    starts: np.ndarray
+
+
+class Tile(types.Type):
+    def __init__(self, height: int, lanes: int) -> None:
+        self.height, self.lanes, self.vector = height, lanes, ir.VectorType(F32, lanes)
+        super().__init__(f"Tile{height}x{lanes}")
+
+
+@register_model(Tile)
+class _TileModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, tile: Tile) -> None:
+        super().__init__(manager, tile, ir.ArrayType(tile.vector, tile.height))
+
+
+# Shapes.
+
+
+@intrinsic(prefer_literal=True)
+def zeros(_, height, lanes):
+    tile = Tile(height.literal_value, lanes.literal_value)
+    return tile(height, lanes), lambda context, *_: context.get_constant_null(tile)
+
+
+@intrinsic
+def shape(_, tile):
+    size = types.UniTuple(types.int64, 2)
+    return size(tile), lambda context, builder, *_: context.make_tuple(
+        builder, size, [I64(tile.height), I64(tile.lanes)]
+    )
+
+
+# Memory.
+
+
+@routine
+def scratch(size: int) -> np.ndarray:
+    """Uninitialised floats that start on a cache line."""
+    floats = np.empty(size + 15, np.float32)
+    start = -np.int64(floats.ctypes.data) % 64 // 4
+    return floats[start : start + size]
+
+
+@intrinsic(prefer_literal=True)
+def stack(_, size):
+    """As `scratch`, for a few floats that the calling function alone needs."""
+    kind = types.float32[::1]
+
+    def emit(context, builder, signature, arguments):
+        floats, result = (
+            cgutils.alloca_once(builder, F32, size.literal_value),
+            context.make_array(kind)(context, builder),
+        )
+        floats.align = 64
+        return populate_array(result, floats, [I64(size.literal_value)], [I64(4)], I64(4), meminfo=None)._getvalue()
+
+    return kind(size), emit
+
+
+@intrinsic
+def select(_, tile, matrix, first):
+    """The rows of `matrix` that a tile covers, from `first` on. Past the end, the last row repeats."""
+    pointers = types.UniTuple(types.CPointer(types.float32), tile.height)
+
+    def emit(context, builder, signature, arguments):
+        members = zip(matrix, cgutils.unpack_tuple(builder, arguments[1]), strict=True)
+        data, starts = (context.make_array(kind)(context, builder, array) for kind, array in members)
+        last = builder.sub(builder.extract_value(starts.shape, 0), I64(1))
+        rows = [_call(builder, "llvm.smin.i64", builder.add(arguments[2], I64(i)), last) for i in range(tile.height)]
+        offsets = [builder.load(builder.gep(starts.data, [row])) for row in rows]
+        return context.make_tuple(builder, pointers, [builder.gep(data.data, [offset]) for offset in offsets])
+
+    return pointers(tile, matrix, types.int64), emit
+
+
+@intrinsic
+def spaced(_, tile, array, start, step):
+    """Rows `step` floats apart, from `start` floats into an array. With a step of 0, one row serves the whole tile."""
+    pointers = types.UniTuple(types.CPointer(types.float32), tile.height)
+
+    def emit(context, builder, signature, arguments):
+        first = builder.gep(context.make_array(array)(context, builder, arguments[1]).data, [arguments[2]])
+        rows = [builder.gep(first, [builder.mul(arguments[3], I64(i))]) for i in range(tile.height)]
+        return context.make_tuple(builder, pointers, rows)
+
+    return pointers(tile, array, types.int64, types.int64), emit
+
+
+@intrinsic
+def load(_, tile, rows, column, count):
+    """A tile of the same shape, from `count` floats of each row. Further lanes are zero, and are not read."""
+
+    def emit(context, builder, signature, arguments):
+        pointers, result = _columns(builder, tile, *arguments[1:3]), cgutils.alloca_once(builder, arguments[0].type)
+        with builder.if_else(builder.icmp_signed(">=", arguments[3], I64(tile.lanes)), likely=True) as (whole, part):
+            with whole:
+                builder.store(cgutils.pack_array(builder, [builder.load(p, align=4) for p in pointers]), result)
+            with part:
+                name, mask = f"llvm.masked.load.v{tile.lanes}f32.p0", _mask(builder, tile, arguments[3])
+                vectors = [
+                    _call(builder, name, p, I32(4), mask, tile.vector(None), result=tile.vector) for p in pointers
+                ]
+                builder.store(cgutils.pack_array(builder, vectors), result)
+        return builder.load(result)
+
+    return tile(tile, rows, types.int64, types.int64), emit
+
+
+@intrinsic
+def store(_, tile, rows, column, count):
+    """Writes the first `count` lanes. Where `select` repeated a row, the first of the repeats stays."""
+
+    def emit(context, builder, signature, arguments):
+        pairs = zip(cgutils.unpack_tuple(builder, arguments[0]), _columns(builder, tile, *arguments[1:3]), strict=True)
+        pairs = list(pairs)[::-1]
+        # Only AVX-512 has a masked store that is as fast as a plain one.
+        with builder.if_else(builder.icmp_signed(">=", arguments[3], I64(tile.lanes)), likely=True) as (whole, part):
+            with whole:
+                for vector, pointer in pairs:
+                    builder.store(vector, pointer, align=4)
+            with part:
+                name, mask = f"llvm.masked.store.v{tile.lanes}f32.p0", _mask(builder, tile, arguments[3])
+                for vector, pointer in pairs:
+                    _call(builder, name, vector, pointer, I32(4), mask, result=ir.VoidType())
+
+    return types.void(tile, rows, types.int64, types.int64), emit
+
+
+@intrinsic
+def broadcast(_, tile, rows, column):
+    """One float of each row, in all of that row's lanes."""
+
+    def emit(context, builder, signature, arguments):
+        floats = [builder.load(builder.gep(row, [arguments[2]])) for row in cgutils.unpack_tuple(builder, arguments[1])]
+        return cgutils.pack_array(builder, [_splat(builder, x, tile.lanes) for x in floats])
+
+    return tile(tile, rows, types.int64), emit
+
+
+@intrinsic
+def prefetch(_, array, index):
+    """Starts to bring `index` floats past the array's start into the second cache. Any index is safe."""
+
+    def emit(context, builder, signature, arguments):
+        pointer = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
+        _call(builder, "llvm.prefetch.p0", pointer, I32(0), I32(2), I32(1), result=ir.VoidType())
+
+    return types.void(array, types.int64), emit
+
+
+# Arithmetic.
+
+
+def _lanewise(operation: Callable[..., ir.Value], *operands: Any) -> tuple[Any, Callable[..., ir.Value]]:
+    """The signature and the code of `operation(builder, *vectors)` on every row."""
+    tile = next(x for x in operands if isinstance(x, Tile))
+    operands = tuple(x if isinstance(x, Tile) else types.float32 for x in operands)
+
+    def emit(context, builder, signature, arguments):
+        columns = [
+            cgutils.unpack_tuple(builder, x) if isinstance(kind, Tile) else [_splat(builder, x, tile.lanes)]
+            for kind, x in zip(operands, arguments, strict=True)
+        ]
+        rows = [operation(builder, *(x[i % len(x)] for x in columns)) for i in range(tile.height)]
+        return cgutils.pack_array(builder, rows)
+
+    return tile(*operands), emit
+
+
+@intrinsic
+def fma(_, a, b, c):
+    """a * b + c."""
+    return _lanewise(_fma, a, b, c)
+
+
+@intrinsic
+def at_least(_, x, low):
+    """A NaN in `x` stays, as in `at_most`."""
+    return _lanewise(lambda builder, x, low: builder.select(builder.fcmp_ordered(">", low, x), low, x), x, low)
+
+
+@intrinsic
+def at_most(_, x, high):
+    return _lanewise(lambda builder, x, high: builder.select(builder.fcmp_ordered("<", high, x), high, x), x, high)
+
+
+@intrinsic
+def low_bits_as_exponent(_, x):
+    """The float whose exponent field is the low bits of `x`."""
+
+    def shift(builder, x):
+        bits = builder.bitcast(x, ir.VectorType(I32, x.type.count))
+        return builder.bitcast(builder.shl(bits, _splat(builder, I32(23), x.type.count)), x.type)
+
+    return _lanewise(shift, x)
+
+
+def _define(symbol: Callable[..., Any], instruction: Callable[..., ir.Value]) -> None:
+    apply = intrinsic(lambda _, a, b: _lanewise(instruction, a, b))
+    overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if Tile in (type(a), type(b)) else None)
+
+
+_define(operator.add, ir.IRBuilder.fadd)
+_define(operator.sub, ir.IRBuilder.fsub)
+_define(operator.mul, ir.IRBuilder.fmul)
+_define(operator.truediv, ir.IRBuilder.fdiv)
+
+
+def mixer(matrices: Sequence[np.ndarray]) -> Any:
+    """A function that computes `matrix @ tile` with the matrix that fits, spending nothing on its zeros."""
+
+    @intrinsic
+    def mix(_, tile):
+        (matrix,) = (matrix for matrix in matrices if matrix.shape[1] == tile.height)
+
+        def emit(context, builder, signature, arguments):
+            def combine(weights: Sequence[float]) -> ir.Value:
+                terms = zip(weights, cgutils.unpack_tuple(builder, arguments[0]), strict=True)
+                # A weight of 1 goes first, where it needs no product.
+                terms = sorted(((w, x) for w, x in terms if w), key=lambda term: term[0] != 1)
+                (w, x), *rest = ((_splat(builder, F32(w), tile.lanes), x) for w, x in terms)
+                return functools.reduce(lambda total, term: _fma(builder, *term, total), rest, builder.fmul(w, x))
+
+            return cgutils.pack_array(builder, [combine(weights) for weights in matrix.round(12).tolist()])
+
+        return Tile(len(matrix), tile.lanes)(tile), emit
+
+    return mix
+
+
+def _call(builder: ir.IRBuilder, name: str, *arguments: ir.Value, result: ir.Type | None = None) -> ir.Value:
+    kind = ir.FunctionType(result or arguments[0].type, [x.type for x in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def _fma(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
+    return _call(builder, f"llvm.fmuladd.v{a.type.count}f32", a, b, c)
+
+
+def _splat(builder: ir.IRBuilder, x: ir.Value, lanes: int) -> ir.Value:
+    first = builder.insert_element(ir.VectorType(x.type, lanes)(None), x, I32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(I32, lanes)(None))
+
+
+def _mask(builder: ir.IRBuilder, tile: Tile, count: ir.Value) -> ir.Value:
+    lanes = ir.VectorType(I32, tile.lanes)(list(range(tile.lanes)))
+    return builder.icmp_signed("<", lanes, _splat(builder, builder.trunc(count, I32), tile.lanes))
+
+
+def _columns(builder: ir.IRBuilder, tile: Tile, rows: ir.Value, column: ir.Value) -> list[ir.Value]:
+    pointers = (builder.gep(row, [column]) for row in cgutils.unpack_tuple(builder, rows))
+    return [builder.bitcast(pointer, tile.vector.as_pointer()) for pointer in pointers]
