@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax.nn import relu6
 from jaxtyping import Array, Float
 
-from depth_ops import Layer, Path, chain, convolve, identity, normalization, replicas
-from depth_ops.layers import Activation
+from depth_ops import Joined, Layer, Path, chain, convolve, identity, normalization, replicas
+from depth_ops.layers import Activation, whole
 from depth_ops.normalization import Moments
 
 Map = Float[Array, "b h w c"]
@@ -46,7 +46,7 @@ class Normalized(Block):
         """Moves the running statistics towards those of a map of `shape`. Like PyTorch's, the variance is unbiased."""
         count = math.prod(shape[:-1]) * replicas()
         for name, value in {"mean": stats.mean, "var": stats.var * (count / max(count - 1, 1))}.items():
-            average = self.get_variable("batch_stats", name)
+            average: Array = self.get_variable("batch_stats", name)
             self.put_variable("batch_stats", name, MOMENTUM * average + (1 - MOMENTUM) * value)
 
 
@@ -103,7 +103,7 @@ class ConvNorm(Normalized):
         return Layer(kernel * gain, shift, None, self.stride, self.activation)
 
 
-def in_turn(units: Sequence[ConvNorm], x: Map, residual: Map | None = None, *, train: bool, path: Path) -> Map:
+def in_turn(units: Sequence[ConvNorm], x: Map | Joined, residual: Map | None = None, *, train: bool, path: Path) -> Map:
     """Calls each unit on the last one's output, as one operation. The last unit takes `residual`."""
     layers, shapes = [], [x.shape]
     for unit in units:
@@ -125,7 +125,7 @@ class Separable(Block):
     activation: Activation = nn.relu
 
     @nn.compact
-    def __call__(self, x: Map, *, train: bool) -> Map:
+    def __call__(self, x: Map | Joined, *, train: bool) -> Map:
         depthwise = ConvNorm(None, self.size, self.stride, self.activation, name="depthwise")
         project = ConvNorm(self.features, activation=self.activation, name="project")
         return in_turn([depthwise, project], x, train=train, path=self.kernels)
@@ -141,11 +141,11 @@ class InvertedResidual(Block):
     shortcut: bool = False
 
     @nn.compact
-    def __call__(self, x: Map, *, train: bool) -> Map:
+    def __call__(self, x: Map | Joined, *, train: bool) -> Map:
         units = [ConvNorm(self.hidden, activation=relu6, name="expand")] if self.hidden else []
         units.append(ConvNorm(None, self.size, self.stride, relu6, name="depthwise"))
         units.append(ConvNorm(self.features, activation=identity, name="project"))
-        return in_turn(units, x, x if self.shortcut else None, train=train, path=self.kernels)
+        return in_turn(units, x, whole(x) if self.shortcut else None, train=train, path=self.kernels)
 
 
 class Upsampler(Block, kw_only=True):

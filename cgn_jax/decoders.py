@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 import flax.linen as nn
-import jax.numpy as jnp
 
 from cgn_jax.blocks import Block, InvertedResidual, Map, Separable, Upsampler, shuffle
 from cgn_jax.encoders.base import Pyramid
 from cgn_jax.unrolling import CSR
-from depth_ops import upsample
+from depth_ops import Joined, upsample
 
 
 class Decoder(Block, kw_only=True):
@@ -32,7 +31,7 @@ class Decoder(Block, kw_only=True):
             return InvertedResidual(hidden, features, size, kernels=self.kernels, name=name)
         return Separable(features, size, kernels=self.kernels, name=name)
 
-    def tail(self, x: Map, *, train: bool) -> Map:
+    def tail(self, x: Map | Joined, *, train: bool) -> Map:
         return self.layer(self.tail_hidden, self.tail_features, self.tail_size, "tail")(x, train=train)
 
 
@@ -46,7 +45,7 @@ class CocktailDecoder(Decoder):
     def __call__(self, maps: Pyramid, *, train: bool) -> Map:
         x = self.upsampler(self.stem(maps, train=train), train=train)
         skips = [shuffle(maps[stride], stride // 2) for stride in self.skips]
-        return self.tail(jnp.concatenate([x, *skips], axis=-1), train=train)
+        return self.tail(Joined((x, *skips)), train=train)
 
 
 class UNetDecoder(Decoder):

@@ -8,12 +8,18 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from cgn_jax.blocks import Map, Upsampler
+from depth_ops import Path, exp_of_sum
 
 Stretch = Literal["nearest", "linear"]
 
 
 def csr(
-    xh: Float[Array, "*b h w k*c"], xv: Float[Array, "*b h w k*c"], factor: int = 8, *, stretch: Stretch = "nearest"
+    xh: Float[Array, "*b h w k*c"],
+    xv: Float[Array, "*b h w k*c"],
+    factor: int = 8,
+    *,
+    stretch: Stretch = "nearest",
+    path: Path = "auto",
 ) -> Float[Array, "*b k*h k*w c"]:
     """Enlarges by k = `factor`: `xh` spreads its channels along columns and `xv` along rows.
 
@@ -26,14 +32,16 @@ def csr(
         raise ValueError(f"csr got {channels} channels; expected a multiple of factor={factor}.")
     if stretch not in ("nearest", "linear"):
         raise ValueError(f"csr got stretch={stretch!r}; expected 'nearest' or 'linear'.")
-    # Both take the axes (r, a, c, b, i).
-    xh = jnp.swapaxes(xh.reshape(*batch, height, 1, width, -1, factor), -1, -2)
-    xv = jnp.moveaxis(xv.reshape(*batch, height, width, 1, -1, factor), -1, -4)
-    if stretch == "linear":
-        ramp = jnp.arange(factor, dtype=xh.dtype) / factor
+    xh = jnp.swapaxes(xh.reshape(*batch, height, width, -1, factor), -1, -2)  # Axes (r, c, b, i).
+    xv = jnp.moveaxis(xv.reshape(*batch, height, width, -1, factor), -1, -3)  # Axes (r, a, c, i).
+    if stretch == "nearest":
+        y = exp_of_sum(xh, xv, cap=1, path=path)
+    else:
+        xh, xv, ramp = xh[..., None, :, :, :], xv[..., None, :], jnp.arange(factor, dtype=xh.dtype) / factor
         xh += ramp[:, None, None, None] * (_following(xh, axis=-5) - xh)
         xv += ramp[:, None] * (_following(xv, axis=-3) - xv)
-    return jnp.exp(jnp.minimum(xh + xv, 1)).reshape(*batch, height * factor, width * factor, -1)
+        y = jnp.exp(jnp.minimum(xh + xv, 1))
+    return y.reshape(*batch, height * factor, width * factor, -1)
 
 
 def _following(x: Array, axis: int) -> Array:
@@ -53,4 +61,4 @@ class CSR(Upsampler):
     def __call__(self, x: Map, *, train: bool) -> Map:
         xh = self.make_branch(self.hidden, self.factor * self.features, "horizontal")(x, train=train)
         xv = self.make_branch(self.hidden, self.factor * self.features, "vertical")(x, train=train)
-        return csr(xh, xv, self.factor, stretch=self.stretch)
+        return csr(xh, xv, self.factor, stretch=self.stretch, path=self.kernels)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax.experimental.compilation_cache import compilation_cache
 
 from depth_jax.allocator import keep_small_blocks
+from depth_ops.cpu import ffi
 from depth_ops.gpu import is_ampere_or_later, is_cuda
 
 keep_small_blocks()
@@ -21,8 +22,8 @@ COMMAND_BUFFERS = {
 }
 # Tuning a generated kernel for each of a train step's matrix products takes minutes, so it leaves them to cuBLAS.
 LIBRARY_PRODUCTS = {"xla_gpu_enable_triton_gemm": False}
-# A ReLU that need not pass a NaN on is one instruction. Training needs them passed on, to notice that it has diverged.
-FAST_RELU = {"xla_cpu_enable_fast_min_max": True}
+# Waking threads for each of XLA's passes between the CPU kernels costs a small network more than it saves.
+SERIAL_PASSES = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 
 def best_dtype() -> jax.typing.DTypeLike:
@@ -30,8 +31,11 @@ def best_dtype() -> jax.typing.DTypeLike:
     return jnp.bfloat16 if jax.default_backend() == "tpu" or is_ampere_or_later() else jnp.float32
 
 
-def jit(function: Callable[..., Any], *, training: bool = False, **options: Any) -> Any:
-    """`jax.jit`, with command buffers on NVIDIA GPUs and compiled code kept between runs."""
+def jit(function: Callable[..., Any], *, training: bool = False, small: bool = False, **options: Any) -> Any:
+    """`jax.jit`, with command buffers on NVIDIA GPUs and compiled code kept between runs.
+
+    `small` is for the inference of a network that takes milliseconds on a CPU.
+    """
     if jax.config.values["jax_compilation_cache_dir"] is None:  # A directory that the user chose stays.
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         compilation_cache.set_cache_dir(str(cache / "depth-jax" / "xla"))
@@ -39,5 +43,5 @@ def jit(function: Callable[..., Any], *, training: bool = False, **options: Any)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     if is_cuda():
         return jax.jit(function, compiler_options=COMMAND_BUFFERS | (LIBRARY_PRODUCTS if training else {}), **options)
-    is_cpu_inference = jax.default_backend() == "cpu" and not training
-    return jax.jit(function, compiler_options=FAST_RELU if is_cpu_inference else None, **options)
+    is_serial = small and jax.default_backend() == "cpu" and ffi.is_known()
+    return jax.jit(function, compiler_options=SERIAL_PASSES if is_serial else None, **options)

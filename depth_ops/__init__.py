@@ -7,12 +7,14 @@ the others, "auto" is the fast one, with the kernels of `cpu`, and "fused" adds 
 from depth_ops.attention import attend
 from depth_ops.batches import BATCH_AXIS, batch_mean, replicas
 from depth_ops.convolution import chain, convolve, convolve_up, linear
-from depth_ops.layers import Layer, Path, gelu, identity, widen
+from depth_ops.layers import Joined, Layer, Path, gelu, identity, widen
+from depth_ops.passes import exp_of_sum, layer_norm
 from depth_ops.resizing import enlarge, resize, upsample
 from depth_ops.windows import max_pool
 
 __all__ = [
     "BATCH_AXIS",
+    "Joined",
     "Layer",
     "Path",
     "attend",
@@ -21,8 +23,10 @@ __all__ = [
     "convolve",
     "convolve_up",
     "enlarge",
+    "exp_of_sum",
     "gelu",
     "identity",
+    "layer_norm",
     "linear",
     "max_pool",
     "replicas",

@@ -1,5 +1,6 @@
 """Scaled dot-product attention, in each platform's fastest form."""
 
+import chex
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -12,11 +13,13 @@ Heads = Float[Array, "b n heads d"]
 
 
 def attend(q: Heads, k: Heads, v: Heads, *, path: Path = "auto") -> Heads:
-    if path != "plain" and q.dtype == jnp.float32:
-        return dispatch(Forms(_by_xla, _by_xla, _on_cpu), q, k, v)
-    if path != "plain" and q.dtype == jnp.bfloat16 and gpu.is_ampere_or_later():
+    """The keys and values have one shape, which may differ from the queries' in length alone."""
+    chex.assert_shape([k, v], (q.shape[0], k.shape[1], *q.shape[2:]))
+    if path == "plain":
+        return _by_xla(q, k, v)
+    if q.dtype == jnp.bfloat16 and gpu.is_ampere_or_later():
         return _by_cudnn(q, k, v)
-    return _by_xla(q, k, v)
+    return dispatch(Forms(_by_xla, _by_xla, _on_cpu), q, k, v)
 
 
 def _by_xla(q: Heads, k: Heads, v: Heads) -> Heads:
@@ -38,4 +41,4 @@ def _by_cudnn(q: Heads, k: Heads, v: Heads) -> Heads:
 def _on_cpu(q: Heads, k: Heads, v: Heads) -> Heads:
     from depth_ops.cpu import attention
 
-    return (attention.attend if q.size else _by_xla)(q, k, v)
+    return attention.attend(q, k, v)

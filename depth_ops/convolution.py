@@ -2,30 +2,35 @@
 
 from collections.abc import Sequence
 
+import chex
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from depth_ops import gpu
 from depth_ops.dispatch import Forms, dispatch
-from depth_ops.layers import Activation, Layer, Path, identity
+from depth_ops.layers import Activation, Joined, Layer, Path, identity, whole
 from depth_ops.normalization import Moments
 from depth_ops.xla import chains, plain, volumes
 
 
 def chain(
-    x: Float[Array, "b *space c"], layers: Sequence[Layer], *, residual: Array | None = None, path: Path = "auto"
+    x: Float[Array, "b *space c"] | Joined,
+    layers: Sequence[Layer],
+    *,
+    residual: Array | None = None,
+    path: Path = "auto",
 ) -> tuple[Array, list[Moments | None]]:
     """The layers in turn, and the batch statistics of those with a `scale`. `residual` joins the last one's bias."""
+    chex.assert_shape([layer.bias for layer in layers], [layer.kernel.shape[-1:] for layer in layers])
     is_training = any(layer.scale is not None for layer in layers)
     if is_training and path == "fused":
         from depth_ops.gpu import deferred
 
-        return deferred.chain(x, layers, residual)
+        return deferred.chain(whole(x), layers, residual)
     if is_training or path == "plain":
-        return chains.chain(x, layers, residual, is_plain=path == "plain")
-    triton = _by_triton if path == "fused" and gpu.has_block(x, layers) else None
-    forms = Forms(_plainly, _by_xla, _on_cpu if x.dtype == jnp.float32 else None, triton)
-    return dispatch(forms, x, list(layers), residual), [None] * len(layers)
+        return chains.chain(whole(x), layers, residual, is_plain=path == "plain")
+    triton = _by_triton if path == "fused" and gpu.has_block(x.shape, layers) else None
+    return dispatch(Forms(_plainly, _by_xla, _on_cpu, triton), x, list(layers), residual), [None] * len(layers)
 
 
 def convolve(
@@ -39,6 +44,7 @@ def convolve(
     path: Path = "auto",
 ) -> Array:
     """One `Layer`."""
+    bias = jnp.zeros(kernel.shape[-1], x.dtype) if bias is None else bias
     return chain(x, [Layer(kernel, bias, None, stride, activation)], residual=residual, path=path)[0]
 
 
@@ -62,15 +68,15 @@ def convolve_up(
     """Transposed convolution at stride 2, as PyTorch's with padding 1: input i and tap t meet at 2 i + t - 1."""
     if path == "plain":
         return plain.convolve_up(x, kernel)
-    return dispatch(Forms(plain.convolve_up, _up_by_xla, _up_on_cpu if x.dtype == jnp.float32 else None), x, kernel)
+    return dispatch(Forms(plain.convolve_up, _up_by_xla, _up_on_cpu), x, kernel)
 
 
-def _plainly(x: Array, layers: list[Layer], residual: Array | None) -> Array:
-    return chains.chain(x, layers, residual, is_plain=True)[0]
+def _plainly(x: Array | Joined, layers: list[Layer], residual: Array | None) -> Array:
+    return chains.chain(whole(x), layers, residual, is_plain=True)[0]
 
 
-def _by_xla(x: Array, layers: list[Layer], residual: Array | None) -> Array:
-    return chains.chain(x, layers, residual)[0]
+def _by_xla(x: Array | Joined, layers: list[Layer], residual: Array | None) -> Array:
+    return chains.chain(whole(x), layers, residual)[0]
 
 
 def _up_by_xla(x: Array, kernel: Array) -> Array:
@@ -80,18 +86,22 @@ def _up_by_xla(x: Array, kernel: Array) -> Array:
 # Numba and Triton take a while to import, so they wait until a kernel is compiled.
 
 
-def _on_cpu(x: Array, layers: list[Layer], residual: Array | None) -> Array:
+def _on_cpu(x: Array | Joined, layers: list[Layer], residual: Array | None) -> Array:
     from depth_ops.cpu import chains
 
-    return (chains.chain if chains.has_kernel(x, layers) else _by_xla)(x, layers, residual)
+    return (chains.chain if chains.has_kernel(x.shape, layers) else _by_xla)(x, layers, residual)
 
 
 def _up_on_cpu(x: Array, kernel: Array) -> Array:
-    return volumes.convolve_up(x, kernel, lambda x, kernel: _on_cpu(x, [Layer(kernel)], None))
+    return volumes.convolve_up(
+        x, kernel, lambda x, kernel: _on_cpu(x, [Layer(kernel, jnp.zeros(kernel.shape[-1]))], None)
+    )
 
 
-def _by_triton(x: Array, layers: list[Layer], residual: Array | None) -> Array:
+def _by_triton(x: Array | Joined, layers: list[Layer], residual: Array | None) -> Array:
     from depth_ops.gpu import block
 
-    y = block.inverted_residual(x, [part for layer in layers for part in (layer.kernel, layer.bias)], layers[1].stride)
+    y = block.inverted_residual(
+        whole(x), [part for layer in layers for part in (layer.kernel, layer.bias)], layers[1].stride
+    )
     return y if residual is None else y + residual

@@ -6,9 +6,10 @@ package. So the choice is a primitive, whose rules fall back on XLA's form, and 
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
@@ -23,7 +24,7 @@ class Forms(NamedTuple):
 
     plain: Form  # The quickest to trace, which gives the result's type.
     xla: Form
-    cpu: Form | None = None
+    cpu: Form  # It computes in float32, and is given no wider or empty array.
     triton: Form | None = None  # If there is one, the caller has asked for it.
 
     def wrapped(self, in_xla: Callable[[Form], Form], in_kernel: Callable[[Form], Form]) -> "Forms":
@@ -35,16 +36,25 @@ def dispatch(forms: Forms, *arguments: Any) -> Array:
     leaves, tree = jax.tree.flatten(arguments)
 
     def on_leaves(form: Form) -> Form:
-        return lambda *leaves: form(*tree.unflatten(leaves))
+        return lambda *leaves: form(*jax.tree.unflatten(tree, leaves))
 
     return _choice.bind(*leaves, forms=forms.wrapped(on_leaves, on_leaves))
 
 
 def _lower(context: mlir.LoweringRuleContext, *arrays: Any, forms: Forms, on_cpu: bool = False) -> Any:
-    module, form = context.module_context, forms.xla
-    if not module.lowering_parameters.for_export and getattr(module.axis_context, "num_devices", 1) == 1:
-        form = forms.triton or (forms.cpu if on_cpu and forms.cpu and ffi.is_known() else form)
-    return mlir.lower_fun(form, multiple_results=False)(context, *arrays)
+    module, result = context.module_context, cast(Any, context.avals_out[0])
+    is_local = not module.lowering_parameters.for_export and getattr(module.axis_context, "num_devices", 1) == 1
+    if is_local and forms.triton:
+        form = forms.triton
+    elif is_local and on_cpu and all(map(_suits_cpu, context.avals_in)) and ffi.is_known():
+        form = forms.cpu
+    else:
+        form = forms.xla
+    return mlir.lower_fun(lambda *arrays: form(*arrays).astype(result.dtype), multiple_results=False)(context, *arrays)
+
+
+def _suits_cpu(array: Any) -> bool:
+    return array.dtype in (jnp.float32, jnp.bfloat16) and array.size > 0
 
 
 def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, forms: Forms) -> tuple[Array, Array]:
@@ -61,7 +71,7 @@ def _batch(arrays: Sequence[Array], axes: Sequence[int | None], *, forms: Forms)
 
     def in_turn(form: Form) -> Form:
         def mapped(*arrays: Array) -> Array:
-            stacks = {i: jax.numpy.moveaxis(arrays[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
+            stacks = {i: jnp.moveaxis(arrays[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
             return jax.lax.map(lambda entry: form(*(entry.get(i, x) for i, x in enumerate(arrays))), stacks)
 
         return mapped

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +26,20 @@ def widen(x: Array) -> Array:
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
+class Joined(NamedTuple):
+    """Stands for maps concatenated along their channels, which a kernel may read where they are."""
+
+    parts: tuple[Array, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return *self.parts[0].shape[:-1], sum(part.shape[-1] for part in self.parts)
+
+
+def whole(x: Array | Joined) -> Array:
+    return jnp.concatenate(x.parts, axis=-1) if isinstance(x, Joined) else x
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Layer:
@@ -36,7 +50,7 @@ class Layer:
     """
 
     kernel: Float[Array, "*taps i o"]
-    bias: Float[Array, " o"] | None = None
+    bias: Float[Array, " o"]
     scale: Float[Array, " o"] | None = None
     stride: int = dataclasses.field(default=1, metadata={"static": True})
     activation: Activation = dataclasses.field(default=identity, metadata={"static": True})

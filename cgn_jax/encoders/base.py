@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from cgn_jax.blocks import Block, Map
 
@@ -18,7 +19,10 @@ class Encoder(Block, kw_only=True):
     deviation: tuple[float, ...] = (0.229, 0.224, 0.225)
 
     def standardize(self, image: Map) -> Map:
-        return ((image - jnp.array(self.mean)) / jnp.array(self.deviation)).astype(self.dtype)
+        # Along whole rows, since a CPU would not vectorise a loop over three colours.
+        mean, deviation = (np.broadcast_to(x, image.shape[2:]).ravel() for x in (self.mean, self.deviation))
+        rows = (image.reshape(*image.shape[:2], -1) - mean.astype(image.dtype)) / deviation.astype(image.dtype)
+        return rows.reshape(image.shape).astype(self.dtype)
 
     def __call__(self, image: Map, *, train: bool) -> Pyramid:
         raise NotImplementedError

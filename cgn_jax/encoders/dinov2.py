@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from cgn_jax.blocks import Block, Map
 from cgn_jax.encoders.base import Encoder, Pyramid
-from depth_ops import attend, gelu, identity, linear
+from depth_ops import attend, gelu, identity, layer_norm, linear
 from depth_ops.layers import Activation
 
 Tokens = Float[Array, "b n d"]
@@ -39,6 +39,16 @@ class Linear(Block):
         return linear(x, kernel, bias, activation=self.activation, residual=correction, path=self.kernels)
 
 
+class LayerNorm(Block):
+    dtype: jax.typing.DTypeLike
+
+    @nn.compact
+    def __call__(self, x: Tokens) -> Tokens:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1])
+        bias = self.param("bias", nn.initializers.zeros, x.shape[-1])
+        return layer_norm(x, scale, bias, epsilon=1e-6, path=self.kernels).astype(self.dtype)
+
+
 class Layer(Block):
     """Attention, then a perceptron. In training, an image skips each with probability `drop_path`."""
 
@@ -53,12 +63,12 @@ class Layer(Block):
         dense = functools.partial(Linear, rank=self.rank, kernels=self.kernels)
         drop = nn.Dropout(self.drop_path, broadcast_dims=(1, 2), deterministic=not train)
 
-        y = nn.LayerNorm(dtype=self.dtype, name="norm1")(x)
+        y = LayerNorm(self.dtype, kernels=self.kernels, name="norm1")(x)
         q, k, v = (dense(width, name=name)(y).reshape(*y.shape[:2], self.heads, -1) for name in ("q", "k", "v"))
         y = dense(width, name="out")(attend(q, k, v, path=self.kernels).reshape(x.shape))
         x += drop(y) * self.param("gain1", nn.initializers.ones, width)
 
-        y = nn.LayerNorm(dtype=self.dtype, name="norm2")(x)
+        y = LayerNorm(self.dtype, kernels=self.kernels, name="norm2")(x)
         y = dense(width, name="fc2")(dense(4 * width, activation=gelu, name="fc1")(y))
         return x + drop(y) * self.param("gain2", nn.initializers.ones, width)
 
@@ -96,7 +106,7 @@ class DINOv2(Encoder):
         # The residual stream stays float32: it gathers 24 small updates.
         x = jnp.concatenate([jnp.tile(summary + positions[:, :1], (batch, 1, 1)), x + grid.reshape(-1, self.width)], 1)
 
-        norm, depth, outputs = nn.LayerNorm(dtype=self.dtype, name="norm"), max(self.taps), []
+        norm, depth, outputs = LayerNorm(self.dtype, kernels=self.kernels, name="norm"), max(self.taps), []
         for index in range(depth):
             drop_path = self.drop_path * (index + 1) / depth
             layer = Layer(self.heads, self.rank, drop_path, self.dtype, kernels=self.kernels, name=f"layer{index}")

@@ -1,5 +1,6 @@
 """The `depth-jax` command. Each subcommand imports what it needs when it runs, so that `--help` is instant."""
 
+import gc
 import logging
 import sys
 from collections.abc import Sequence
@@ -12,14 +13,24 @@ from depth_jax.errors import UserError
 def script() -> int:
     """The entry point, which owns its process."""
     restart_with_huge_pages()
-    return main()
+    # Importing and tracing make a million objects that last. Searching them for cycles, as they are made and again
+    # at exit, would be a sixth of a short run.
+    gc.set_threshold(100_000)
+    try:
+        return main()
+    finally:
+        gc.freeze()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    logger, handler = logging.getLogger("depth_jax"), logging.StreamHandler(sys.stdout)
-    logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
-    logger.propagate = False
+    loggers, handler = (
+        [logging.getLogger(name) for name in ("depth_jax", "depth_ops")],
+        logging.StreamHandler(sys.stdout),
+    )
+    for logger in loggers:
+        logger.setLevel(logging.INFO)
+        logger.addHandler(handler)
+        logger.propagate = False
     try:
         args = parse(argv)
         return args.run(args) or 0
@@ -29,4 +40,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     finally:
-        logger.removeHandler(handler)
+        for logger in loggers:
+            logger.removeHandler(handler)

@@ -2,7 +2,7 @@
 
 import concurrent.futures
 import functools
-import math
+import operator
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -25,10 +25,10 @@ from depth_jax.model_file import TrainedModel
 from depth_jax.models import DType, Model, Variables, build_model, dtype_of, guide_arguments, needs_guide_files
 from depth_jax.resampling import resample
 from depth_ops import Path
+from depth_ops.cpu.planning import cores
 
 DEFAULT_MODEL = "indoor-base"
-SMALL_BYTES = 16 << 20
-CACHE_PIXELS = 4 * 224 * 224
+SMALL_BYTES = 20 << 20
 WORKERS = min((os.cpu_count() or 1) + 1, 8)  # Some decode and write while one runs the network.
 
 
@@ -53,9 +53,10 @@ class Predictor:
         self.model = build_model(trained.config, path=path, dtype=dtype)
         self.needs_guides = needs_guide_files(self.model)
         self.variables = jax.device_put(inference_variables(trained.variables, self.model))
-        self._network: Callable[..., Array] = functools.partial(_compile(self.model), self.variables)
+        is_small = sum(x.nbytes for x in jax.tree.leaves(self.variables)) < SMALL_BYTES
+        self._network: Callable[..., Array] = functools.partial(_compile(self.model, is_small), self.variables)
         self._compiling, self._compiled = threading.Lock(), set[tuple[int, ...]]()
-        if specialize and runtime.is_cuda() and sum(x.nbytes for x in jax.tree.leaves(self.variables)) < SMALL_BYTES:
+        if specialize and is_small and runtime.is_cuda():
             # A GPU runs such a network in less time than Python takes to pass it a hundred arrays.
             self._network = runtime.jit(functools.partial(_network, self.model, jax.device_get(self.variables)))
 
@@ -111,18 +112,13 @@ class Predictor:
         self, images: UInt8[Array | np.ndarray, "b h w 3"], guides: Maps | None = None
     ) -> Float[Array, "b h w"]:
         """The compiled network alone: depth at the training focal length, for sides that 32 divides."""
-        if len(images) == 1 or jax.default_backend() != "cpu":
+        share = cores() if jax.default_backend() == "cpu" else len(images)
+        if len(images) <= share:
             return self._run(images, guides)
-        share = max(CACHE_PIXELS // math.prod(images.shape[1:3]), 1)
-        # A share's maps stay in the cache, where the batch's would not, and just two batch sizes need compiling.
-        rows, whole = jax.device_get((images, guides)), len(images) // share * share
-        cuts = [*range(0, whole, share), *range(whole, len(images) + 1)]
-
-        def part(start: int, stop: int) -> np.ndarray:
-            return np.asarray(self._run(*jax.tree.map(lambda x: x[start:stop], rows)))
-
-        with concurrent.futures.ThreadPoolExecutor(WORKERS) as pool:
-            return jax.device_put(np.concatenate(list(pool.map(part, cuts, cuts[1:]))))
+        # Each core takes one image at a time, whose maps stay in the cache where a batch's would not.
+        rows, cuts = jax.device_get((images, guides)), [slice(i, i + share) for i in range(0, len(images), share)]
+        parts = [self._run(*jax.tree.map(operator.itemgetter(cut), rows)) for cut in cuts]
+        return jax.device_put(np.concatenate(parts))
 
     def _run(self, images: Array | np.ndarray, guides: Maps | None) -> Array:
         if images.shape in self._compiled:
@@ -169,8 +165,8 @@ def inference_variables(variables: Variables, model: Model) -> Variables:
 
 
 @functools.cache  # Predictors of one architecture, such as a run's validations, share their compiled code.
-def _compile(model: Model) -> Callable[..., Array]:
-    return runtime.jit(functools.partial(_network, model))
+def _compile(model: Model, is_small: bool) -> Callable[..., Array]:
+    return runtime.jit(functools.partial(_network, model), small=is_small)
 
 
 def _network(model: Model, variables: Variables, images: Array, guides: Maps) -> Any:

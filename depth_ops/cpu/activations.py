@@ -10,7 +10,12 @@ from depth_ops import layers
 from depth_ops.cpu.tiles import at_least, at_most, fma, leaf, low_bits_as_exponent
 
 IDENTITY, RELU, RELU6, GELU = range(4)
-CODES = {layers.identity: IDENTITY, jax.nn.relu: RELU, jax.nn.relu6: RELU6, layers.gelu: GELU}
+CODES: dict[layers.Activation, int] = {
+    layers.identity: IDENTITY,
+    jax.nn.relu: RELU,
+    jax.nn.relu6: RELU6,
+    layers.gelu: GELU,
+}
 
 ROUNDER = 1.5 * 2**23 + 127  # Adding it leaves the nearest integer in a float's low bits, biased as an exponent is.
 LOG2_E = math.log2(math.e)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from depth_ops.cpu import bridge, planning
 from depth_ops.cpu.activations import IDENTITY, LOG2_E, exp2
 from depth_ops.cpu.maps import clear, copy, line, share
-from depth_ops.cpu.products import multiply_panel, pack
+from depth_ops.cpu.products import Coming, multiply_panel, pack
 from depth_ops.cpu.tiles import LANES, Rows, at_least, leaf, load, routine, scratch, spaced, store, zeros
 
 
@@ -54,18 +54,19 @@ def _band(
     queries, totals, scores = scratch((1 + width) * LANES), scratch(LANES), Rows(scratch(step), line(count, LANES))
     clear(queries, 0, len(queries))
     weights, channels, pixels = Rows(scores.data, line(LANES, 1)), line(width, 1), line(LANES, heads * width)
+    no_more = Coming(np.int64(queries.ctypes.data), 0)
     scale = np.float32(LOG2_E / np.sqrt(width))
     for first in range(top, bottom, LANES):
         taken = min(bottom - first, LANES)
         for query in range(taken):
             for channel in range(width):
                 queries[(1 + channel) * LANES + query] = scale * q[image, first + query, head, channel]
-        multiply_panel(keys, channels, queries, nothing, scores, 0, LANES, IDENTITY, columns[:1, :0], 0)
+        multiply_panel(keys, channels, queries, nothing, scores, 0, LANES, IDENTITY, no_more)
         _exponentiate(scores.data, count, totals)
         target = Rows(out.ravel()[((image * length + first) * heads + head) * width :], pixels[:taken])
         for left in range(0, width, LANES):
             panel, wanted = values[left // LANES * step :], min(width - left, LANES)
-            multiply_panel(weights, scores.starts, panel, nothing, target, left, wanted, IDENTITY, columns[:1, :0], 0)
+            multiply_panel(weights, scores.starts, panel, nothing, target, left, wanted, IDENTITY, no_more)
         for query in range(taken):
             for channel in range(width):
                 out[image, first + query, head, channel] *= np.float32(1) / totals[query]

@@ -33,7 +33,7 @@ def convolve(x: Float[Array, "b h w z c"], layer: Layer, residual: Array) -> Flo
         floats = pixels * (min(channels * stride**2, DEPTH) + (panels * LANES if depth > DEPTH else 0))
         return (pixels + planning.FETCH) * depth * panels * LANES + planning.FETCH * pixels * channels, floats
 
-    bands, groups = planning.split(*shape[:2], -(-features // LANES), cost)
+    bands, groups = planning.split(shape[0], shape[1], -(-features // LANES), cost)
     plan, items = Plan(stride, activations.CODES[layer.activation], bands, groups), shape[0] * bands * groups
     y = bridge.launch(_band, x, layer.kernel, layer.bias, residual, out=shape, plan=plan, items=items)
     return y.reshape(out)

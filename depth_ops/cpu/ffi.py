@@ -55,7 +55,7 @@ Api = _extensible(
 
 def at(address: int, kind: np.dtype) -> Any:
     """The structure at `address`. Compiled code has the same function."""
-    return np.frombuffer((ctypes.c_char * kind.itemsize).from_address(int(address)), kind).view(np.recarray)[0]
+    return np.ctypeslib.as_array((ctypes.c_uint8 * kind.itemsize).from_address(int(address))).view(kind, np.recarray)[0]
 
 
 def state_version(frame: Any) -> None:

@@ -4,7 +4,7 @@ Weights come in the papers' own layout. A product copies them a panel at a time,
 stay in the first cache while every row passes by, and meanwhile fetches the next panel's from memory.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,12 +34,24 @@ SHORT = ROWS - 1
 STEPS = 8  # Rows of a panel for each prefetch.
 
 
+class Coming(NamedTuple):
+    """The rows of the next panel, in bytes. They are only prefetched, so they need not exist."""
+
+    address: Any
+    pitch: int
+
+
+@leaf
+def rows_from(weights: np.ndarray, row: int, column: int) -> Coming:
+    return Coming(np.int64(weights.ctypes.data) + row * weights.strides[0] + 4 * column, weights.strides[0])
+
+
 @leaf
 def multiply(
     x: Rows, columns: np.ndarray, weights: np.ndarray, bias: np.ndarray, residual: Rows, out: Rows, activation: int
 ) -> None:
     """out = activation(x[:, columns] @ weights + bias + residual). The last two may be empty."""
-    (depth, features), pitch, panel = weights.shape, weights.strides[0] // 4, stack(PANEL)
+    (depth, features), panel = weights.shape, stack(PANEL)
     chunk = -(-depth // -(-depth // DEPTH))
     for top in range(0, depth, chunk):
         bottom = min(top + chunk, depth)
@@ -47,9 +59,10 @@ def multiply(
         for left in range(0, features, LANES):
             count = min(features - left, LANES)
             pack(weights[top:bottom, left : left + count], bias[left : 0 if top else len(bias)], panel)
-            coming = top * pitch + left + LANES if left + LANES < features else bottom * pitch
+            is_chunk_done = left + LANES >= features and bottom < depth
+            coming = rows_from(weights, bottom, 0) if is_chunk_done else rows_from(weights, top, left + LANES)
             addend = out if top else residual
-            multiply_panel(x, columns[top:bottom], panel, addend, out, left, count, last, weights, coming)
+            multiply_panel(x, columns[top:bottom], panel, addend, out, left, count, last, coming)
             if last == GELU:
                 _apply_gelu(out, left, count)
 
@@ -79,20 +92,19 @@ def multiply_panel(
     left: int,
     count: int,
     activation: int,
-    weights: np.ndarray,
-    coming: int,
+    coming: Coming,
 ) -> None:
-    """Computes `count` columns of `out` from `left` on. It prefetches the panel `coming` floats into `weights`."""
+    """Computes `count` columns of `out` from `left` on."""
 
     def cover(tile: Any, start: int, stop: int) -> None:
-        _cover(tile, start, stop, x, columns, panel, addend, out, left, count, activation, weights, coming)
+        _cover(tile, start, stop, x, columns, panel, addend, out, left, count, activation, coming)
 
     rows = len(out.starts)
     if count <= HALF:
-        cover(zeros(HALF_ROWS, HALF), np.int64(0), rows)
+        cover(zeros(HALF_ROWS, HALF), 0, rows)
     else:  # A few tiles one row shorter leave no row to spare.
         tall = max(rows - -rows % ROWS * SHORT, 0)
-        cover(zeros(ROWS, LANES), np.int64(0), tall)
+        cover(zeros(ROWS, LANES), 0, tall)
         cover(zeros(SHORT, LANES), tall, rows)
 
 
@@ -109,16 +121,15 @@ def _cover(
     left: int,
     count: int,
     activation: int,
-    weights: np.ndarray,
-    coming: int,
+    coming: Coming,
 ) -> None:
-    (height, lanes), depth, pitch = shape(tile), len(columns), weights.strides[0] // 4
+    (height, lanes), depth = shape(tile), len(columns)
     factors = spaced(tile, panel, lanes, 0)
     for first in range(start, stop, height):
         rows, sums = select(tile, x, first), load(tile, factors, -lanes, lanes)
-        ahead = coming + first // height % STEPS * pitch
+        ahead = coming.address + first // height % STEPS * coming.pitch
         for k in range(0, depth - STEPS + 1, STEPS):
-            prefetch(weights, ahead + k * pitch)
+            prefetch(ahead + k * coming.pitch)
             for step in range(STEPS):
                 column = columns[np.uint64(k + step)]
                 sums = fma(broadcast(tile, rows, column), load(tile, factors, (k + step) * lanes, lanes), sums)

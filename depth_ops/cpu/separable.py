@@ -34,7 +34,7 @@ from depth_ops.cpu.tiles import (
     store,
     zeros,
 )
-from depth_ops.layers import Layer
+from depth_ops.layers import Joined, Layer, whole
 
 
 class Plan(NamedTuple):
@@ -45,11 +45,13 @@ class Plan(NamedTuple):
     bands: int
 
 
-def block(x: Float[Array, "b h w c"], layers: Sequence[Layer], residual: Array) -> Float[Array, "b y x o"]:
-    expands, nothing = len(layers) == 3, Layer(jnp.zeros((1, 1, 0, 0), x.dtype), jnp.zeros(0, x.dtype))
+def block(x: Float[Array, "b h w c"] | Joined, layers: Sequence[Layer], residual: Array) -> Float[Array, "b y x o"]:
+    expands, nothing = len(layers) == 3, Layer(jnp.zeros((1, 1, 0, 0)), jnp.zeros(0))
     expand, depthwise, project = layers if expands else (nothing, *layers)
     (batch, height, width, channels), size, stride = x.shape, len(depthwise.kernel), depthwise.stride
     (_, rows, columns, hidden), features = depthwise.output_shape(x.shape), project.kernel.shape[-1]
+    parts = x.parts if isinstance(x, Joined) and len(x.parts) <= 3 and not expands else (whole(x),)
+    parts += (parts[0][..., :0],) * (3 - len(parts))
 
     def cost(rows: int, panels: int) -> tuple[float, float]:
         inputs, outputs = min((rows - 1) * stride + size, height) * width, rows * columns
@@ -61,35 +63,31 @@ def block(x: Float[Array, "b h w c"], layers: Sequence[Layer], residual: Array) 
     bands, groups = planning.split(batch, rows, -(-hidden // LANES), cost)
     last = CODES[project.activation] if groups == 1 else IDENTITY
     plan = Plan(stride, CODES[expand.activation], CODES[depthwise.activation], last, bands)
-    weights = (
-        expand.kernel[0, 0],
-        expand.bias,
-        depthwise.kernel[:, :, 0],
-        depthwise.bias,
-        project.kernel[0, 0],
-        project.bias,
-    )
+    weights = [part for layer in (expand, depthwise, project) for part in (layer.kernel, layer.bias)]
     out = groups, batch, rows, columns, features
-    parts = bridge.launch(_band, x, *weights, residual, out=out, plan=plan, items=batch * bands * groups)
-    return parts[0] if groups == 1 else project.activation(functools.reduce(jnp.add, jnp.unstack(parts)))
+    sums = bridge.launch(_band, *parts, *weights, residual, out=out, plan=plan, items=batch * bands * groups)
+    return sums[0] if groups == 1 else project.activation(functools.reduce(jnp.add, jnp.unstack(sums)))
 
 
 @routine
 def _band(
     item: int,
     x: Float[np.ndarray, "b h w c"],
-    expand: Float[np.ndarray, "c e"],
+    second: Float[np.ndarray, "b h w d"],
+    third: Float[np.ndarray, "b h w f"],
+    expand: Float[np.ndarray, "1 1 c e"],
     expand_bias: Float[np.ndarray, " e"],
-    filters: Float[np.ndarray, "k k e"],
+    filters: Float[np.ndarray, "k k 1 e"],
     filter_bias: Float[np.ndarray, " e"],
-    project: Float[np.ndarray, "e o"],
+    project: Float[np.ndarray, "1 1 e o"],
     project_bias: Float[np.ndarray, " o"],
     residual: Float[np.ndarray, " n"],
     out: Float[np.ndarray, "groups b y x o"],
     plan: Plan,
 ) -> None:
-    (_, height, width, channels), (size, _, hidden), stride = x.shape, filters.shape, plan.stride
-    groups, batch, out_height, out_width, features = out.shape
+    """A band of one image, and a group of its wide channels. With no expansion, those are the three maps' in turn."""
+    (_, height, width, channels), (size, _, _, hidden), stride = x.shape, filters.shape, plan.stride
+    groups, _, out_height, out_width, features = out.shape
     image, group = item // (plan.bands * groups), item % groups
     top, bottom = share(item // groups % plan.bands, plan.bands, out_height, 1)
     low, high = share(group, groups, hidden, LANES)
@@ -98,10 +96,12 @@ def _band(
     above, span, pitch = top * stride - size // 2, (bottom - top - 1) * stride + size, (width + size - 1) * LANES
     first, last = max(above, 0), min(above + span, height)
     wide = scratch(span * pitch)
-    clear(wide, 0, len(wide))
-    inside = Rows(
-        wide[(first - above) * pitch + size // 2 * LANES :], lattice((1, last - first, width), (0, pitch, LANES))
-    )
+    corner = (first - above) * pitch + size // 2 * LANES
+    clear(wide, 0, corner)
+    for row in range(last - first):
+        end = corner + row * pitch + width * LANES
+        clear(wide, end, pitch - width * LANES if first + row + 1 < last else len(wide) - end)
+    inside = Rows(wide[corner:], lattice((1, last - first, width), (0, pitch, LANES)))
     corners = Rows(wide, lattice((1, bottom - top, out_width), (0, stride * pitch, stride * LANES)))
     taps = lattice((1, size, size), (0, pitch, LANES))
     source = Rows(x.ravel()[(image * height + first) * width * channels :], line(len(inside.starts), channels))
@@ -112,24 +112,29 @@ def _band(
     for left in range(low, high, LANES):
         right = min(left + LANES, high)
         if expand.size:
-            multiply(
-                source, columns, expand[:, left:right], expand_bias[left:], nothing, inside, plan.expand_activation
-            )
+            panel = expand[0, 0, :, left:right]
+            multiply(source, columns, panel, expand_bias[left:], nothing, inside, plan.expand_activation)
         else:
-            _copy_panel(source, left, right - left, inside)
+            _copy_panel((x, second, third), (image * height + first) * width, left, inside)
         _filter(corners, taps, weights[:, left:right], filter_bias[left:], filtered, left - low, plan.filter_activation)
 
     start, pixels = (image * out_height + top) * out_width * features, line(count, features)
     shortcut, bias = (nothing, nothing.data) if group else (Rows(residual[start:], pixels), project_bias)
     target = Rows(out[group].ravel()[start:], pixels)
-    multiply(filtered, columns, project[low:high, :features], bias, shortcut, target, plan.project_activation)
+    multiply(filtered, columns, project[0, 0, low:high, :features], bias, shortcut, target, plan.project_activation)
 
 
 @leaf
-def _copy_panel(source: Rows, left: int, count: int, target: Rows) -> None:
-    tile = zeros(4, LANES)
-    for first in range(0, len(target.starts), 4):
-        store(load(tile, select(tile, source, first), left, count), select(tile, target, first), 0, LANES)
+def _copy_panel(maps: tuple[np.ndarray, ...], start: int, left: int, target: Rows) -> None:
+    """Copies the channels from `left` on, of the pixels from `start` on. Past the last channel they are zero."""
+    pixel = zeros(1, LANES)
+    for part in maps:
+        channels, lane, channel = part.shape[-1], max(-left, 0), max(left, 0)
+        if lane < LANES and channel < channels:
+            for index in range(len(target.starts)):
+                values = load(pixel, spaced(pixel, part, (start + index) * channels, 0), channel, channels - channel)
+                store(values, select(pixel, target, index), lane, LANES - lane)
+        left -= channels
 
 
 @leaf

@@ -6,35 +6,44 @@ operators, and stores it. Scalars broadcast. A function that takes a tile is com
 
 import functools
 import operator
+import platform
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import llvmlite.binding
 import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen
 from numba.extending import intrinsic, models, overload, register_model
 from numba.np.arrayobj import populate_array
 
 F32, I32, I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 
 
-def _geometry() -> tuple[int, int]:
-    """As many sums as fit in the registers, beside one row of weights and a factor."""
-    features = numba.config.CPU_FEATURES
-    features = (llvmlite.binding.get_host_cpu_features().flatten() if features is None else features).split(",")
-    shapes = {"+avx512f": (8, 32), "+avx": (6, 16), "+neon": (6, 16)}
-    return next((shape for feature, shape in shapes.items() if feature in features), (6, 8))
+FEATURES = (codegen.get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES).split(
+    ","
+)
+if platform.machine() in ("aarch64", "arm64"):  # They all have it, but not every system says so.
+    FEATURES.append("+neon")
 
-
-ROWS, LANES = _geometry()
+# As many sums as fit in the registers, beside one row of weights and a factor. The last serves 16 registers of 4 lanes.
+_SHAPES = {"+avx512f": (8, 32), "+avx": (6, 16), "+neon": (6, 16)}
+ROWS, LANES = next((size for feature, size in _SHAPES.items() if feature in FEATURES), (6, 8))
 HALF, HALF_ROWS = LANES // 2, 8  # For the last few channels. Eight sums hide the latency of an `fma`.
 
-# A `routine` may allocate. A `leaf` may not, and so spends nothing on counting references to its arrays.
-routine = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
-leaf = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
+
+def routine(function: Callable[..., Any], **options: Any) -> Any:
+    """Compiles a function for kernels to call: once for each set of types, and not again for each constant."""
+    compiled = numba.njit(function, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)
+    resolve = compiled.get_call_template
+    compiled.get_call_template = lambda kinds, named: resolve(tuple(map(types.unliteral, kinds)), named)
+    return compiled
+
+
+def leaf(function: Callable[..., Any]) -> Any:
+    """A `routine` that allocates nothing, and so need not count references to its arrays."""
+    return routine(function, _nrt=False)
 
 
 class Rows(NamedTuple):
@@ -108,10 +117,18 @@ def select(_, tile, matrix, first):
     def emit(context, builder, signature, arguments):
         members = zip(matrix, cgutils.unpack_tuple(builder, arguments[1]), strict=True)
         data, starts = (context.make_array(kind)(context, builder, array) for kind, array in members)
-        last = builder.sub(builder.extract_value(starts.shape, 0), I64(1))
-        rows = [_call(builder, "llvm.smin.i64", builder.add(arguments[2], I64(i)), last) for i in range(tile.height)]
-        offsets = [builder.load(builder.gep(starts.data, [row])) for row in rows]
-        return context.make_tuple(builder, pointers, [builder.gep(data.data, [offset]) for offset in offsets])
+        last, rows = builder.sub(builder.extract_value(starts.shape, 0), I64(1)), [arguments[2]]
+        rows += [builder.add(rows[0], I64(i)) for i in range(1, tile.height)]
+
+        def find(rows):
+            return [builder.gep(data.data, [builder.load(builder.gep(starts.data, [row]))]) for row in rows]
+
+        return _branch(
+            builder,
+            builder.icmp_signed("<=", rows[-1], last),
+            lambda: find(rows),
+            lambda: find(_call(builder, "llvm.smin.i64", row, last) for row in rows),
+        )
 
     return pointers(tile, matrix, types.int64), emit
 
@@ -134,17 +151,14 @@ def load(_, tile, rows, column, count):
     """A tile of the same shape, from `count` floats of each row. Further lanes are zero, and are not read."""
 
     def emit(context, builder, signature, arguments):
-        pointers, result = _columns(builder, tile, *arguments[1:3]), cgutils.alloca_once(builder, arguments[0].type)
-        with builder.if_else(builder.icmp_signed(">=", arguments[3], I64(tile.lanes)), likely=True) as (whole, part):
-            with whole:
-                builder.store(cgutils.pack_array(builder, [builder.load(p, align=4) for p in pointers]), result)
-            with part:
-                name, mask = f"llvm.masked.load.v{tile.lanes}f32.p0", _mask(builder, tile, arguments[3])
-                vectors = [
-                    _call(builder, name, p, I32(4), mask, tile.vector(None), result=tile.vector) for p in pointers
-                ]
-                builder.store(cgutils.pack_array(builder, vectors), result)
-        return builder.load(result)
+        pointers, mask = _columns(builder, tile, *arguments[1:3]), _mask(builder, tile, arguments[3])
+        name, zero = f"llvm.masked.load.v{tile.lanes}f32.p0", tile.vector(None)
+        return _branch(
+            builder,
+            builder.icmp_signed(">=", arguments[3], I64(tile.lanes)),
+            lambda: [builder.load(pointer, align=4) for pointer in pointers],
+            lambda: [_call(builder, name, pointer, I32(4), mask, zero, result=tile.vector) for pointer in pointers],
+        )
 
     return tile(tile, rows, types.int64, types.int64), emit
 
@@ -161,10 +175,16 @@ def store(_, tile, rows, column, count):
             with whole:
                 for vector, pointer in pairs:
                     builder.store(vector, pointer, align=4)
-            with part:
-                name, mask = f"llvm.masked.store.v{tile.lanes}f32.p0", _mask(builder, tile, arguments[3])
-                for vector, pointer in pairs:
-                    _call(builder, name, vector, pointer, I32(4), mask, result=ir.VoidType())
+            with part, builder.if_else(builder.icmp_signed("==", arguments[3], I64(1))) as (one, several):
+                with one:
+                    for vector, pointer in pairs:
+                        builder.store(
+                            builder.extract_element(vector, I32(0)), builder.bitcast(pointer, F32.as_pointer())
+                        )
+                with several:
+                    name, mask = f"llvm.masked.store.v{tile.lanes}f32.p0", _mask(builder, tile, arguments[3])
+                    for vector, pointer in pairs:
+                        _call(builder, name, vector, pointer, I32(4), mask, result=ir.VoidType())
 
     return types.void(tile, rows, types.int64, types.int64), emit
 
@@ -181,14 +201,14 @@ def broadcast(_, tile, rows, column):
 
 
 @intrinsic
-def prefetch(_, array, index):
-    """Starts to bring `index` floats past the array's start into the second cache. Any index is safe."""
+def prefetch(_, address):
+    """Starts to bring a line into the second cache. Any address is safe."""
 
     def emit(context, builder, signature, arguments):
-        pointer = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
+        pointer = builder.inttoptr(arguments[0], F32.as_pointer())
         _call(builder, "llvm.prefetch.p0", pointer, I32(0), I32(2), I32(1), result=ir.VoidType())
 
-    return types.void(array, types.int64), emit
+    return types.void(types.int64), emit
 
 
 # Arithmetic.
@@ -219,12 +239,12 @@ def fma(_, a, b, c):
 @intrinsic
 def at_least(_, x, low):
     """A NaN in `x` stays, as in `at_most`."""
-    return _lanewise(lambda builder, x, low: builder.select(builder.fcmp_ordered(">", low, x), low, x), x, low)
+    return _lanewise(lambda builder, x, low: _bound(builder, ">", x, low), x, low)
 
 
 @intrinsic
 def at_most(_, x, high):
-    return _lanewise(lambda builder, x, high: builder.select(builder.fcmp_ordered("<", high, x), high, x), x, high)
+    return _lanewise(lambda builder, x, high: _bound(builder, "<", x, high), x, high)
 
 
 @intrinsic
@@ -240,7 +260,10 @@ def low_bits_as_exponent(_, x):
 
 def _define(symbol: Callable[..., Any], instruction: Callable[..., ir.Value]) -> None:
     apply = intrinsic(lambda _, a, b: _lanewise(instruction, a, b))
-    overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if Tile in (type(a), type(b)) else None)
+
+    @overload(symbol, jit_options={"forceinline": True})
+    def on_tiles(a, b):
+        return (lambda a, b: apply(a, b)) if Tile in (type(a), type(b)) else None
 
 
 _define(operator.add, ir.IRBuilder.fadd)
@@ -258,11 +281,13 @@ def mixer(matrices: Sequence[np.ndarray]) -> Any:
 
         def emit(context, builder, signature, arguments):
             def combine(weights: Sequence[float]) -> ir.Value:
-                terms = zip(weights, cgutils.unpack_tuple(builder, arguments[0]), strict=True)
+                pairs = zip(weights, cgutils.unpack_tuple(builder, arguments[0]), strict=True)
                 # A weight of 1 goes first, where it needs no product.
-                terms = sorted(((w, x) for w, x in terms if w), key=lambda term: term[0] != 1)
+                terms = sorted(((w, x) for w, x in pairs if w), key=lambda term: term[0] != 1)
                 (w, x), *rest = ((_splat(builder, F32(w), tile.lanes), x) for w, x in terms)
-                return functools.reduce(lambda total, term: _fma(builder, *term, total), rest, builder.fmul(w, x))
+                return functools.reduce(
+                    lambda total, term: _fma(builder, term[0], term[1], total), rest, builder.fmul(w, x)
+                )
 
             return cgutils.pack_array(builder, [combine(weights) for weights in matrix.round(12).tolist()])
 
@@ -276,8 +301,27 @@ def _call(builder: ir.IRBuilder, name: str, *arguments: ir.Value, result: ir.Typ
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
+def _branch(builder: ir.IRBuilder, condition: ir.Value, usual: Callable[[], Any], rare: Callable[[], Any]) -> ir.Value:
+    """The values that `usual` emits if `condition` holds, and otherwise those of `rare`, as one array."""
+    with builder.if_else(condition, likely=True) as branches:
+        ends = []
+        for branch, emit in zip(branches, (usual, rare), strict=True):
+            with branch:
+                ends.append((cgutils.pack_array(builder, emit()), builder.block))
+    result = builder.phi(ends[0][0].type)
+    for end in ends:
+        result.add_incoming(*end)
+    return result
+
+
 def _fma(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
     return _call(builder, f"llvm.fmuladd.v{a.type.count}f32", a, b, c)
+
+
+def _bound(builder: ir.IRBuilder, comparison: str, x: ir.Value, bound: ir.Value) -> ir.Value:
+    # Seeing a constant bound, LLVM would rewrite this one instruction as two or three.
+    bound = _call(builder, f"llvm.arithmetic.fence.v{x.type.count}f32", bound)
+    return builder.select(builder.fcmp_ordered(comparison, bound, x), bound, x)
 
 
 def _splat(builder: ir.IRBuilder, x: ir.Value, lanes: int) -> ir.Value:

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from depth_ops.cpu import bridge, planning
 from depth_ops.cpu.activations import CODES, GELU, IDENTITY, clamp
 from depth_ops.cpu.maps import clear, crop, lattice, line, share, skewed
-from depth_ops.cpu.products import multiply_panel, panel_lanes
+from depth_ops.cpu.products import multiply_panel, panel_lanes, rows_from
 from depth_ops.cpu.tiles import (
     HALF,
     LANES,
@@ -41,8 +41,8 @@ PATCH = GROUP * GROUP * HALF
 
 class Plan(NamedTuple):
     activation: int
-    rows: int  # Of patches, in an item.
-    columns: int
+    bands: int
+    strips: int  # Side by side in a band.
     groups: int
 
 
@@ -58,18 +58,19 @@ def convolve(x: Float[Array, "b h w z c"], layer: Layer, residual: Array) -> Flo
     (batch, height, width, planes, channels), (size, _, reach, _, features) = x.shape, layer.kernel.shape
     down, across, points = -(-height // GROUP), -(-width // GROUP), (GROUP + size - 1) ** 2
 
-    def block(patches: int) -> tuple[int, int]:
-        """Whole rows of patches, or equal parts of one."""
-        return (patches // across, across) if patches >= across else (1, -(-across // -(-across // patches)))
+    def floats(rows: int, columns: int) -> int:
+        return points * rows * columns * planes * (channels + min(features, LANES))
 
-    def cost(patches: int, panels: int) -> tuple[float, float]:
-        rows, lanes = np.prod(block(patches)) * planes, min(panels * LANES, max(features, HALF))
-        work = points * ((rows + 12) * reach * channels * lanes + 20 * rows * channels)
-        return work * patches / np.prod(block(patches)), points * rows * (channels + min(lanes, LANES))
+    strips = min(-(-floats(1, across) // (2 * planning.CACHE)), across)
 
-    bands, groups = planning.split(batch, down * across, -(-features // LANES), cost)
-    plan = Plan(CODES[layer.activation], *block(-(-down * across // bands)), groups)
-    items, out = batch * -(-down // plan.rows) * -(-across // plan.columns) * groups, (*x.shape[:-1], features)
+    def cost(rows: int, panels: int) -> tuple[float, float]:
+        columns, lanes = -(-across // strips), min(panels * LANES, max(features, HALF))
+        count = rows * columns * planes
+        return points * channels * ((count + 12) * reach * lanes + 20 * count), floats(rows, columns)
+
+    bands, groups = planning.split(batch * strips, down, -(-features // LANES), cost)
+    plan = Plan(CODES[layer.activation], bands, strips, groups)
+    items, out = batch * bands * strips * groups, (*x.shape[:-1], features)
     return bridge.launch(_block, x, layer.kernel, layer.bias, residual, out=out, plan=plan, items=items)
 
 
@@ -85,13 +86,14 @@ def _block(
 ) -> None:
     """A rectangle of one image's patches, and a group of its features."""
     (_, height, width, planes, channels), (size, _, reach, _, features) = x.shape, kernel.shape
-    down, across = -(-height // (GROUP * plan.rows)), -(-width // (GROUP * plan.columns))
-    block, image = item // plan.groups, item // (plan.groups * across * down)
-    top, left = block // across % down * GROUP * plan.rows, block % across * GROUP * plan.columns
-    rows, columns = min(plan.rows, -((top - height) // GROUP)), min(plan.columns, -((left - width) // GROUP))
+    block, image = item // plan.groups, item // (plan.groups * plan.strips * plan.bands)
+    top, bottom = share(block // plan.strips % plan.bands, plan.bands, height, GROUP)
+    left, right = share(block % plan.strips, plan.strips, width, GROUP)
+    rows, columns = -((top - bottom) // GROUP), -((left - right) // GROUP)
     low, high = share(item % plan.groups, plan.groups, features, LANES)
-    side, depth, count = GROUP + size - 1, reach * channels, rows * columns * planes
+    side, depth = GROUP + size - 1, reach * channels
 
+    # Each of `inputs`, `panels` and `products` has a matrix for every point, a step apart.
     length = -(-(planes + reach - 1) * channels // HALF) * HALF
     window = scratch(side * (GROUP * columns + size - 1) * length).reshape(side, -1, length)
     input_step = skewed(rows * columns * length)
@@ -101,40 +103,31 @@ def _block(
         crop(x[image].reshape(height, width, planes * channels), corner, window)
         _transform_inputs(window, inputs[row * columns * length :], input_step)
 
-    chunk, starts, channel = (
-        -(-depth // -(-depth // DEPTH)),
-        lattice((1, rows * columns, planes), (0, length, channels)),
-        line(depth, 1),
-    )
-    lanes = panel_lanes(high - low)
-    panel_step, product_step, places = skewed((1 + chunk) * lanes), skewed(count * lanes), line(count, lanes)
+    chunk, lanes = -(-depth // -(-depth // DEPTH)), panel_lanes(high - low)
+    starts, channel = lattice((1, rows * columns, planes), (0, length, channels)), line(depth, 1)
+    panel_step, product_step = skewed((1 + chunk) * lanes), skewed(len(starts) * lanes)
     panels, products = scratch(side * side * panel_step), scratch(side * side * product_step)
-    weights = kernel.reshape(size * size * depth, features)
+    weights, places = kernel.reshape(size * size * depth, features), line(len(starts), lanes)
     for point in range(side * side):
         clear(panels, point * panel_step, lanes)  # Its bias.
 
     for first in range(low, high, LANES):
-        wanted = min(high - first, LANES)
+        count = min(high - first, LANES)
         for start in range(0, depth, chunk):
             stop = min(start + chunk, depth)
-            _transform_kernel(kernel, start, stop, first, wanted, panels, panel_step, lanes)
-            coming = stop * features + first if stop < depth else first + LANES
+            _transform_kernel(kernel, start, stop, first, count, panels, panel_step, lanes)
             for point in range(side * side):
-                source, sums = (
-                    Rows(inputs[point * input_step :], starts),
-                    Rows(products[point * product_step :], places),
-                )
+                # The points share out the prefetching of the next chunk's taps.
+                ahead = point % (size * size) * depth + point // (size * size) * 2 + stop % depth
+                coming = rows_from(weights, ahead, first if stop < depth else first + LANES)
+                source, panel = Rows(inputs[point * input_step :], starts), panels[point * panel_step :]
+                sums = Rows(products[point * product_step :], places)
                 earlier = sums if start else Rows(products[:0], places)
-                ahead = coming + (point % (size * size) * depth + point // (size * size) * 2) * features
-                panel = panels[point * panel_step :]
-                multiply_panel(
-                    source, channel[start:stop], panel, earlier, sums, 0, lanes, IDENTITY, weights[:, :1], ahead
-                )
-        for row in range(rows):
-            for column in range(columns):
-                corner = image, top + GROUP * row, left + GROUP * column
-                patch = products[(row * columns + column) * planes * lanes :]
-                _write(patch, side, product_step, lanes, bias, residual, out, corner, first, wanted, plan.activation)
+                multiply_panel(source, channel[start:stop], panel, earlier, sums, 0, lanes, IDENTITY, coming)
+        for patch in range(rows * columns):
+            corner = image, top + GROUP * (patch // columns), left + GROUP * (patch % columns)
+            points = products[patch * planes * lanes :]
+            _write(points, side, product_step, lanes, bias, residual, out, corner, first, count, plan.activation)
 
 
 def _two_sided(mix: Any) -> Any:

@@ -23,9 +23,9 @@ def can_fuse() -> bool:
     return is_ampere_or_later() and importlib.util.find_spec("jax_triton") is not None
 
 
-def has_block(x: jax.Array, layers: Sequence[Layer]) -> bool:
+def has_block(shape: tuple[int, ...], layers: Sequence[Layer]) -> bool:
     """Whether these are an inverted residual for which `block`'s one kernel is the faster form."""
-    kinds = [(len(layer.kernel), layer.activation) for layer in layers if layer.bias is not None]
+    kinds = [(len(layer.kernel), layer.activation) for layer in layers]
     if kinds != [(1, jax.nn.relu6), (3, jax.nn.relu6), (1, identity)] or layers[1].kernel.shape[2] > 1:
         return False
-    return x.shape[0] > 1 and x.shape[-1] <= WIDEST_BLOCK
+    return shape[0] > 1 and shape[-1] <= WIDEST_BLOCK

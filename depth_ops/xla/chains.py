@@ -31,10 +31,10 @@ def _unactivated(x: Array, layer: Layer, is_plain: bool) -> tuple[Array, Moments
         # The wide result is written once and never reread.
         centred, stats = normalization.expansion_moments(x, kernel[0, 0])
         folded = kernel[0, 0] * normalization.as_affine(stats, scale, bias)[0]
-        return pointwise(centred, folded.astype(x.dtype)) + jnp.astype(bias, x.dtype), stats
+        return pointwise(centred, folded.astype(x.dtype)) + bias.astype(x.dtype), stats
     y = (plain.convolve if is_plain else convolve)(x, like(kernel, x), layer.stride)
     if scale is None:
-        return y if bias is None else y + bias.astype(y.dtype), None
+        return y + bias.astype(y.dtype), None
     stats = normalization.moments(y)
     return normalization.normalize(y, stats, scale, bias), stats
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from depth_ops.xla import plain, winograd
 from depth_ops.windows import shifts
+from depth_ops.xla import plain, winograd
 
 
 def convolve(x: Float[Array, "b *space c"], kernel: Float[Array, "*taps c o"], stride: int = 1) -> Array:
