@@ -16,10 +16,10 @@ def script() -> int:
     # Importing and tracing make a million objects that last. Searching them for cycles, as they are made and again
     # at exit, would be a sixth of a short run.
     gc.set_threshold(100_000)
-    try:
-        return main()
-    finally:
+    status = main()
+    if "triton" not in sys.modules:  # It would report the objects that are left as leaks.
         gc.freeze()
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:

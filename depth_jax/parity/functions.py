@@ -33,14 +33,16 @@ def check_function(
 
     @jax.jit
     def run(*inputs: jax.Array) -> Any:
+        # Under a gradient, XLA's form takes a kernel's place, so the output is computed both ways.
+        outputs = {"output": ours(*inputs)}
         if not gradients:
-            return ours(*inputs), ()
+            return outputs, ()
         output, backward = jax.vjp(ours, *inputs)
-        return output, backward(slope)
+        return outputs | {"output under a gradient": output}, backward(slope)
 
     with jax.default_matmul_precision("highest"):
-        output, slopes = run(*inputs)
-    checks = [compare("output", {"output": output}, {"output": expected.detach().numpy()}, OUTPUT_TOLERANCE)]
+        outputs, slopes = run(*inputs)
+    checks = [compare("output", outputs, dict.fromkeys(outputs, expected.detach().numpy()), OUTPUT_TOLERANCE)]
     if gradients:
         found, wanted = (
             {f"input {i}": np.asarray(x) for i, x in enumerate(xs)} for xs in (slopes, [x.grad for x in tensors])

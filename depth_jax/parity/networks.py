@@ -63,16 +63,14 @@ def check_steps(config: ConfigDict) -> list[Check]:
 
 
 def _check_inference(model: ConfigDict, tensors: Tensors, images: np.ndarray, half: bool) -> list[Check]:
-    def infer(dtype: Any) -> list[Check]:
-        weights, inputs = _cast((tensors, images), dtype)
-        ours = jax_pass(build_model(model, dtype=dtype), weights, inputs)
-        theirs = torch_pass(reference(model, weights, dtype), inputs)
-        return [compare("inference", ours.stages, theirs.stages, OUTPUT_TOLERANCE)]
-
-    checks = _in_enough_precision(infer)
+    """There is no second try in float64, which the kernels do not run in."""
+    module = reference(model, tensors)
+    with jax.default_matmul_precision("highest"):
+        ours = jax_pass(build_model(model, dtype=jnp.float32), tensors, images)
+    exact = torch_pass(module, images).stages
+    checks = [compare("inference", ours.stages, exact, OUTPUT_TOLERANCE)]
     if half or runtime.best_dtype() == jnp.bfloat16:
-        module = reference(model, tensors)
-        exact, rounded = (torch_pass(module, images, half=half).stages for half in (False, True))
+        rounded = torch_pass(module, images, half=True).stages
         tolerance = 2 * max(relative_error(rounded[name], exact[name]) for name in exact)
         ours = jax_pass(build_model(model, dtype=jnp.bfloat16), tensors, images)
         checks.append(compare("inference (bfloat16)", ours.stages, exact, tolerance))

@@ -13,7 +13,7 @@ from depth_ops.xla import dense, plain
 Volume = Float[Array, "b y x z c"]
 
 # For each of 27 neighbours and 8 output phases, which of a transposed convolution's 64 taps joins them, or 64 for none.
-_PADDED = np.pad(np.arange(64).reshape(4, 4, 4), 1, constant_values=64).reshape(3, 2, 3, 2, 3, 2)
+_PADDED = np.pad(np.arange(64, dtype=np.int32).reshape(4, 4, 4), 1, constant_values=64).reshape(3, 2, 3, 2, 3, 2)
 _PHASE_TAPS = np.flip(_PADDED, (0, 2, 4)).transpose(0, 2, 4, 1, 3, 5).ravel()
 
 

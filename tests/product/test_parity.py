@@ -7,6 +7,7 @@ from cgn_jax import blocks, unrolling
 from depth_jax import UserError, load_config, reference
 from depth_jax.parity import functions, networks
 from depth_jax.parity.checks import compare
+from depth_ops.cpu import separable
 
 
 @pytest.mark.parametrize("name", functions.CASES)
@@ -50,6 +51,11 @@ def change_epsilon(patch):
     patch.setattr("cgn_jax.folding.EPSILON", 1e-3)
 
 
+def shift_a_cpu_kernels_output(patch):
+    block = separable.block
+    patch.setattr(separable, "block", lambda *arguments: block(*arguments) + 0.01)
+
+
 def shrink_the_weights(patch):
     draw = networks.random_tensors
     patch.setattr(networks, "random_tensors", lambda shapes: {name: 1e-9 * x for name, x in draw(shapes).items()})
@@ -60,6 +66,7 @@ def shrink_the_weights(patch):
     [
         (swap_branches, "first differs at decoder.upsampler "),
         (flip_5x5_kernels, "first differs at decoder.stem "),
+        (shift_a_cpu_kernels_output, "first differs at encoder.block0_0 "),
         (change_epsilon, "first differs at encoder.stem "),
         (shrink_the_weights, "encoder.stem is too small to compare"),
     ],

@@ -67,6 +67,13 @@ def test_the_pure_function_matches_the_call_and_has_gradients(tiny):
     assert np.isfinite(slope).all() and slope.any()
 
 
+def test_the_default_path_runs_every_convolution_as_a_cpu_kernel(tiny):
+    text = jax.jit(tiny.apply).lower(PIXELS[None]).as_text()
+    assert all(f"depth_ops.cpu.{kernel}" in text for kernel in ("dense", "separable", "passes"))
+    assert "stablehlo.convolution" not in text
+    np.testing.assert_allclose(tiny(PIXELS).depth, Predictor.load("indoor-tiny", path="plain")(PIXELS).depth, rtol=1e-4)
+
+
 def test_weights_compiled_in_give_the_same_depth(tiny, monkeypatch):
     monkeypatch.setattr("depth_jax.runtime.is_cuda", lambda: True)
     monkeypatch.setattr("depth_jax.runtime.is_ampere_or_later", lambda: False)
