@@ -8,23 +8,36 @@ import json
 import sys
 from pathlib import Path
 
-LEFT, UNIT, ROW = 200, 200, 20  # Pixels: of the labels, of a ratio of 1, and of a case.
+LEFT, UNIT, BAR = 190, 170, 12  # Pixels: of the labels, of a ratio of 1, and of a bar.
+COLORS = {"depth-jax": "#51127c", "openvino": "#e34e65", "onnxruntime": "#feb078"}
 
 
 def draw(results: list[dict]) -> str:
-    height, width = ROW * (len(results) + 3), LEFT + 50 + UNIT * max(2, *(result["ratio"] for result in results))
-    parts = [f'<rect width="{width:.0f}" height="{height}" fill="white"/>']
-    for row, result in enumerate(results, start=1):
-        y, length, color = ROW * row, UNIT * result["ratio"], "#51127c" if result["ratio"] >= 1 else "#b0a8b9"
-        parts += [
-            f'<text x="{LEFT - 8}" y="{y + 12}" text-anchor="end">{html.escape(result["case"])}</text>',
-            f'<rect x="{LEFT}" y="{y}" width="{length:.0f}" height="{ROW - 5}" fill="{color}"/>',
-            f'<text x="{LEFT + max(length, UNIT) + 5:.0f}" y="{y + 12}">{result["ratio"]:.2f}x</text>',
-        ]
-    parts += [
-        f'<path d="M{LEFT + UNIT} 10V{height - 2 * ROW + 5}" stroke="#e34e65"/>',
-        f'<text x="{LEFT + UNIT}" y="{height - ROW}" text-anchor="middle">as fast as the fastest PyTorch form</text>',
+    forms = [form for form in COLORS if any(form in result["forms"] for result in results)]
+    ratios = [
+        {form: result["peer_ms"] / result["forms"][form]["ms"] for form in forms if form in result["forms"]}
+        for result in results
     ]
+    row = BAR * (len(forms) + 1)
+    height, width = row * len(results) + 60, LEFT + 50 + UNIT * max(2, *(max(x.values()) for x in ratios))
+    parts = [
+        f'<rect width="{width:.0f}" height="{height}" fill="white"/>',
+        f'<path d="M{LEFT + UNIT} 28V{height - 26}" stroke="#888"/>',
+        f'<text x="{LEFT + UNIT}" y="{height - 12}" text-anchor="middle">as fast as the fastest PyTorch form</text>',
+    ]
+    for index, form in enumerate(forms):
+        x = LEFT + 110 * index
+        parts.append(f'<rect x="{x}" y="8" width="10" height="10" fill="{COLORS[form]}"/>')
+        parts.append(f'<text x="{x + 15}" y="17">{form}</text>')
+    for index, (result, bars) in enumerate(zip(results, ratios, strict=True)):
+        top = 34 + row * index
+        parts.append(
+            f'<text x="{LEFT - 8}" y="{top + row // 2}" text-anchor="end">{html.escape(result["case"])}</text>'
+        )
+        for place, (form, ratio) in enumerate(bars.items()):
+            y, length = top + BAR * place, UNIT * ratio
+            parts.append(f'<rect x="{LEFT}" y="{y}" width="{length:.0f}" height="{BAR - 2}" fill="{COLORS[form]}"/>')
+            parts.append(f'<text x="{LEFT + max(length, UNIT) + 5:.0f}" y="{y + 9}" font-size="10">{ratio:.2f}x</text>')
     size = f'width="{width:.0f}" height="{height}" font-family="sans-serif" font-size="12"'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *parts, "</svg>\n"])
 

@@ -15,14 +15,21 @@ import cv2
 import numpy as np
 from PIL import Image
 
-NETWORK = """
-import time, jax, numpy as np, depth_jax
-predictor = depth_jax.Predictor.load("indoor-tiny")
+PYTHON = """
+import sys, time, jax, numpy as np, depth_jax
+from PIL import Image
+predictor, photo = depth_jax.Predictor.load("indoor-tiny"), np.asarray(Image.open(sys.argv[1]))
 images = jax.device_put(np.zeros((1, *predictor.framing.size, 3), np.uint8))
-predictor.network(images).block_until_ready()
-start = time.perf_counter()
-jax.block_until_ready([predictor.network(images) for _ in range(200)])
-print(200 / (time.perf_counter() - start))
+
+def milliseconds(call):
+    start = time.perf_counter()
+    for _ in range(20):
+        jax.block_until_ready(call())
+    return 50 * (time.perf_counter() - start)
+
+calls = lambda: predictor.network(images), lambda: predictor(photo).depth
+network, whole = np.median([[milliseconds(call) for call in calls] for _ in range(11)], axis=0)
+print(f"A VGA array through Predictor: {whole:.1f} ms, of which the network is {network:.1f} ms")
 """
 
 
@@ -70,7 +77,7 @@ def main() -> None:
         }
         for label, arguments in cases.items():
             print("{}: {:.2f} s, {:.2f} GB".format(label, *measure(*arguments)), flush=True)
-    print(f"The network alone: {float(subprocess.check_output([sys.executable, '-c', NETWORK])):.1f} photos a second")
+        subprocess.run([sys.executable, "-c", PYTHON, root / "photos/0.jpg"], check=True)
 
 
 if __name__ == "__main__":

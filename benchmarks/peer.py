@@ -3,10 +3,12 @@
 import functools
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from benchmarks.cases import Contender, Job
 from benchmarks.worker import ONNX, OPENVINO
@@ -31,7 +33,8 @@ def prepare(job: Job, form: str, device: str) -> Contender:
             layer.to(memory_format=layout if layer.weight.ndim == 4 else torch.channels_last_3d)  # type: ignore[call-overload]
     if form in (ONNX, OPENVINO):
         photos = np.rint(255 * job.images).astype(np.uint8)
-        exported = _export(model, photos)
+        with mock.patch.object(F, "grid_sample", _sample_volume if form == OPENVINO else F.grid_sample):
+            exported = _export(model, photos)
         run = _onnxruntime(exported, photos) if form == ONNX else _openvino(exported, photos, half=half)
         return Contender(run()[0].copy(), run, lambda _: None)
 
@@ -81,6 +84,19 @@ def _export(model: nn.Module, images: np.ndarray) -> bytes:
         FromBytes(model).eval(), (torch.from_numpy(images),), input_names=["image"], verbose=False
     )
     return program.model_proto.SerializeToString()
+
+
+def _sample_volume(volume: Tensor, points: Tensor, **_: Any) -> Tensor:
+    """The reference's `F.grid_sample`, which OpenVINO lacks for volumes, as two samplings of columns side by side."""
+    (columns, planes), (z, x, y) = volume.shape[3:], points[:, 0].unbind(-1)
+    x, z = (x + 1) / 2 * (columns - 1), (z + 1) / 2 * (planes - 1)
+
+    def sample(column: Tensor) -> Tensor:
+        across = 2 * (column * planes + z) / (columns * planes - 1) - 1
+        return torch.grid_sampler(volume.flatten(3), torch.stack([across, y], -1), 0, 1, align_corners=True)
+
+    left, right = sample(x.floor()), sample(x.floor() + 1)
+    return (left + (x - x.floor())[:, None] * (right - left))[:, :, None]
 
 
 def _onnxruntime(model: bytes, images: np.ndarray) -> Callable[[], Any]:

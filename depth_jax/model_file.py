@@ -62,13 +62,16 @@ class TrainedModel:
             config, max_depth, about = base.get_config().model, card["max_depth"], card["about"]
             config.update(_tuples(card["model"]))  # A setting that is newer than the file keeps its default.
             framing = Framing(**_tuples(card["framing"]))
-            expected = flatten(variable_shapes(config))
+            # Tracing a network for its shapes is a sixth of a short run. The tests do it for the package's own files.
+            expected = None if os.fspath(model) in shipped_models() else flatten(variable_shapes(config))
         except (AttributeError, KeyError, TypeError, json.JSONDecodeError) as error:
             raise UserError(f"{path} is not a depth-jax model file: its metadata is missing or damaged.") from error
         if "backbone" in card:
             backbone = Backbone(**card["backbone"]).download("The model indoor-tiny needs no download.")
-            tensors |= fit_pretrained(read_pretrained(encoder_name(config) or "", backbone), expected)
-        check_tensors(tensors, expected, path)
+            pretrained = read_pretrained(encoder_name(config) or "", backbone)
+            tensors |= fit_pretrained(pretrained, expected) if expected else pretrained
+        if expected:
+            check_tensors(tensors, expected, path)
         return cls(config, unflatten(tensors), framing, max_depth, about)
 
 

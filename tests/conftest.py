@@ -1,7 +1,8 @@
 """The suite is seeded and offline.
 
 DEPTH_JAX_TEST_HUB=1 adds the tests that download public weights, and DEPTH_JAX_TEST_DATA=FOLDER those that read
-real frames from FOLDER. DEPTH_JAX_TEST_ALL=1 and DEPTH_JAX_TEST_KILLS=20 run the long forms of two tests.
+real frames from FOLDER. DEPTH_JAX_TEST_ALL=1, DEPTH_JAX_TEST_KILLS=20 and DEPTH_JAX_TEST_SEEDS=100 run the long forms
+of three tests.
 """
 
 import json

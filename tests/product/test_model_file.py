@@ -37,6 +37,11 @@ def test_the_shipped_models_are_small_and_state_their_origin():
         assert about["scores"]["nyu-eigen-filled"]["images"] == 654
 
 
+@pytest.mark.parametrize("name", shipped_models())
+def test_a_shipped_model_passes_the_checks_that_loading_it_by_name_skips(hub, name):
+    chex.assert_trees_all_equal(*(TrainedModel.load(model).variables for model in (name, shipped_models()[name])))
+
+
 def test_damaged_foreign_and_newer_files_get_a_message(tmp_path):
     path, (tensors, metadata) = tmp_path / "model.safetensors", read_tensors(shipped_models()["indoor-tiny"])
     newer = {"depth_jax": json.dumps(json.loads(metadata["depth_jax"]) | {"format_version": 2})}
