@@ -54,7 +54,7 @@ def main() -> None:
             photo.save(root / f"photos/{index}.jpg", quality=90)
         photo.resize((8000, 6000)).save(root / "48mp.jpg", quality=90)
         for frames in (50, 500):
-            writer = cv2.VideoWriter(str(root / f"{frames}.mp4"), cv2.VideoWriter.fourcc(*"mp4v"), 25, photo.size)
+            writer = cv2.VideoWriter(str(root / f"clip{frames}.mp4"), cv2.VideoWriter.fourcc(*"mp4v"), 25, photo.size)
             for shift in range(frames):
                 writer.write(np.roll(np.asarray(photo), shift, axis=1))
             writer.release()
@@ -72,8 +72,8 @@ def main() -> None:
                 "--save",
                 "color,npy,png16,ply",
             ],
-            "50 frames of video": [*predict, root / "50.mp4"],
-            "500 frames of video": [*predict, root / "500.mp4"],
+            "50 frames of video": [*predict, root / "clip50.mp4"],
+            "500 frames of video": [*predict, root / "clip500.mp4"],
         }
         for label, arguments in cases.items():
             print("{}: {:.2f} s, {:.2f} GB".format(label, *measure(*arguments)), flush=True)

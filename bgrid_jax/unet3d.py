@@ -92,6 +92,9 @@ class BGUNet(nn.Module):
     def __call__(self, image: Image, *, train: bool) -> Depth:
         if image.ndim != 4 or image.shape[-1] != 3:
             raise ValueError(f"image has shape {image.shape}; expected (batch, height, width, 3).")
+        for name, known in {"features": ("mean", "homogeneous"), "color": ("rgb", "gray")}.items():
+            if getattr(self, name) not in known:
+                raise ValueError(f"{name} is {getattr(self, name)!r}; expected one of {known}.")
         guides = image if self.color == "rgb" else image.mean(-1, keepdims=True)
         steps = self.spatial_step, self.range_step
 

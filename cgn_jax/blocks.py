@@ -154,6 +154,8 @@ class Upsampler(Block, kw_only=True):
     branch: str = "separable"
 
     def make_branch(self, hidden: int, features: int, name: str) -> InvertedResidual | ConvNorm:
+        if self.branch not in ("separable", "dense3"):
+            raise ValueError(f"branch is {self.branch!r}; expected 'separable' or 'dense3'.")
         if self.branch == "dense3":
             return ConvNorm(features, 3, activation=identity, kernels=self.kernels, name=name)
         return InvertedResidual(hidden, features, kernels=self.kernels, name=name)

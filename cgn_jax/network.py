@@ -61,4 +61,9 @@ class CGN(nn.Module):
     def decode(self, image: Image, maps: Pyramid, *, train: bool) -> Float[Array, "b h w"]:
         if self.neck is not None:
             maps = self.neck(image, maps, train=train)
+        if missing := sorted(set(getattr(self.decoder, "skips", ())) - maps.keys()):
+            raise ValueError(
+                f"The decoder needs maps at strides {missing}, which the encoder lacks. "
+                f"Pass neck=cgn_jax.network.TokenNeck(finest_to={missing[-1]}) to draw them from the photo."
+            )
         return self.head(self.decoder(maps, train=train), train=train)

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 os.environ.setdefault("NO_GCE_CHECK", "true")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # A bad video gets our one line instead.
 os.environ.setdefault("OPENCV_LOG_LEVEL", "ERROR")
 
 if TYPE_CHECKING:

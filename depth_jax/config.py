@@ -10,7 +10,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from depth_jax.camera import STRIDE
+from depth_jax.camera import MOST_INPUT_PIXELS, STRIDE
 from depth_jax.errors import UserError, choose
 
 PACKAGED = Path(__file__).parent / "configs"
@@ -111,8 +111,8 @@ _RULES: list[tuple[tuple[str, ...], str, Callable[[Any], bool]]] = [
         "a number from 0 to 1", lambda x: 0 <= x <= 1,
     ),
     (("data.validation", "model.drop_path"), "at least 0 and below 1", lambda x: 0 <= x < 1),
-    (("data.size", "model.guides.size"), "a height and a width of 32 or more, such as 224x288",
-     lambda x: _pair(x, lambda side: isinstance(side, int) and side >= STRIDE)),
+    (("data.size", "model.guides.size"), "a height and a width of 32 or more, such as 224x288, up to 2048x2048 in area",
+     lambda x: _pair(x, lambda side: isinstance(side, int) and side >= STRIDE) and x[0] * x[1] <= MOST_INPUT_PIXELS),
     (("model.grid.widths",), "one or more widths", lambda x: bool(x) and min(x) > 0),
     (("model.inputs",), "some of geometry, rgb, segmentation and edges",
      lambda x: bool(x) and set(x) <= {"geometry", "rgb", "segmentation", "edges"}),

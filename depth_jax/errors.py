@@ -21,3 +21,8 @@ def some(names: Sequence[object], shown: int = 5) -> str:
     """The first few of `names`, and how many more there are."""
     more = f" and {len(names) - shown} more" if len(names) > shown else ""
     return ", ".join(map(str, names[:shown])) + more
+
+
+def span(values: Sequence[float]) -> str:
+    """The least and the most, or the one value."""
+    return " to ".join(dict.fromkeys(f"{x:.1f}" for x in (min(values), max(values))))

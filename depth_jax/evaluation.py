@@ -3,27 +3,39 @@
 import csv
 import functools
 import io
-from collections.abc import Sequence
+import json
+import logging
+import math
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
 
-from depth_jax import metrics, pictures
+from depth_jax import metrics
+from depth_jax.camera import NEAREST
 from depth_jax.data import Dataset, Example, Frame, open_dataset
-from depth_jax.data.frames import Witness
+from depth_jax.data.fingerprints import Memory
+from depth_jax.data.frames import SPLITS, check_scale, digest
 from depth_jax.data.records import examples
 from depth_jax.errors import UserError, choose, some
-from depth_jax.files import PathLike, write_text
-from depth_jax.images import Depth
-from depth_jax.inference.predictor import Predictor
-from depth_jax.maps import GUIDES, read_map
+from depth_jax.inference.predictor import UNCALIBRATED, Predictor
+from depth_jax.io import pictures
+from depth_jax.io.files import PathLike, readable, write_text
+from depth_jax.io.images import Depth
+from depth_jax.io.ledger import Ledger, content_of
+from depth_jax.io.maps import GUIDES, read_map
+from depth_jax.model_file import find_model
 from depth_jax.protocols import ALIGNMENTS, PROTOCOLS, SIZES, WHOLE_FRAME, Predict, Protocol, flip_averaged
+
+logger = logging.getLogger(__name__)
 
 Scores = dict[str, Any]
 
 WORST = 6
+SAMPLE = 20  # Frames whose scale is compared with the truth's.
 EIGEN_LISTS = (
     "--split-file takes the exact frames: train_test_inputs/eigen_test_files_with_gt.txt in github.com/cleinc/bts, "
     "or splits/eigen/test_files.txt in github.com/nianticlabs/monodepth2."
@@ -41,15 +53,19 @@ def evaluate(
     flip: bool = False,
     refine: bool = False,
     allow_subset: bool = False,
+    allow_seen: bool = False,
     depth_scale: float | None = None,
     split_file: PathLike | None = None,
     guides: PathLike | None = None,
     data_dir: PathLike | None = None,
     details: PathLike | None = None,
+    report: PathLike | None = None,
+    overwrite: bool = False,
 ) -> Scores:
     """Scores `model`, or a folder of `predictions` (NAME.npy, in metres), on one split of `data`.
 
     With `details`, also writes each image's scores to DETAILS_images.csv and the worst to DETAILS_worst.png.
+    A `report` gets the result as JSON. Without `overwrite`, those replace only the same evaluation's files.
     """
     rules = choose("protocol", protocol, PROTOCOLS)
     choose("alignment", align, ALIGNMENTS)
@@ -58,26 +74,44 @@ def evaluate(
     if (flip or refine) and predictions is not None:
         raise UserError("--flip and --refine change how a model is run, so they cannot apply to saved predictions.")
     dataset = open_dataset(data, depth_scale=depth_scale, split_file=split_file, truth=rules.truth)
-    frames = dataset.split(split)
+    predictor = None if model is None else model if isinstance(model, Predictor) else Predictor.load(model)
+    frames = _frames(dataset, split, predictor.about if predictor else {})
     _check_supported(rules, dataset, frames, allow_subset)
     dataset.check_unit()
-    if model is not None:
-        predictor, flip = model if isinstance(model, Predictor) else Predictor.load(model), flip or rules.flip
-        if split.lower() != "train" and "witness" in predictor.about:
-            _check_unseen(Witness(*predictor.about["witness"]), frames, split)
+    if predictor:
+        flip = flip or rules.flip
         if predictor.needs_guides:
             frames = [frame.with_maps(Path(guides or data), GUIDES) for frame in frames]
         predict = from_model(predictor, rules, flip=flip, refine=refine)
+        if not (allow_seen or SPLITS[split.lower()] == "train"):
+            predict = functools.partial(_if_unseen, Memory(predictor.about), split, predict)
+        logger.info("%s", dataset.cameras if predictor.framing.calibrated else UNCALIBRATED)
     else:
         predict = _from_files(Path(predictions or ""), frames)
-    stored = examples(dataset, frames, data_dir)
-    rows = score_each(predict, stored, rules, align)
-    if details:
-        _write_details(
-            Path(details), rows, stored, lambda example: rules.pair(predict(example), example.depth, align), rules
-        )
-    method = {"protocol": protocol, "truth": dataset.truth, "crop": rules.crop, "cap": rules.cap}
-    return method | {"align": align, "flip": flip, "refine": refine, "pooled": rules.pooled} | _summarize(rows, rules)
+
+    if isinstance(model, Predictor):
+        name = identity = "a Predictor"
+    else:
+        name = os.fspath(model or predictions or "")
+        identity = content_of(find_model(model)) if model else os.path.realpath(name)
+    files = [f"{details}_images.csv", f"{details}_worst.png"] * bool(details) + ([report] if report else [])
+    source = digest(repr((identity, [frame.stamp for frame in frames], protocol)).encode())
+    with Ledger(overwrite=overwrite).writing(files, source):
+        stored = examples(dataset, frames, data_dir)
+        rows = score_each(predict, stored, rules, align, checks_unit=bool(predictor) or align == "none")
+        scores: Scores = {
+            "model": readable(name),
+            "data": readable(os.fspath(data)),
+            "split": split,
+            "protocol": protocol,
+        }
+        scores |= {"truth": dataset.truth, "crop": rules.crop, "cap": rules.cap, "align": align, "flip": flip}
+        scores |= {"refine": refine, "pooled": rules.pooled} | _summarize(rows, rules)
+        if details:
+            _write_details(details, rows, stored, lambda x: rules.pair(predict(x), x.depth, align), rules)
+        if report:
+            write_text(report, json.dumps(scores, indent=2) + "\n")
+    return scores
 
 
 def score(predict: Predict, frames: Sequence[Example], protocol: Protocol = WHOLE_FRAME) -> Scores:
@@ -85,11 +119,18 @@ def score(predict: Predict, frames: Sequence[Example], protocol: Protocol = WHOL
     return _summarize(score_each(predict, frames, protocol), protocol)
 
 
-def score_each(predict: Predict, frames: Sequence[Example], protocol: Protocol, align: str = "none") -> list[Scores]:
+def score_each(
+    predict: Predict, frames: Sequence[Example], protocol: Protocol, align: str = "none", *, checks_unit: bool = False
+) -> list[Scores]:
     """Each frame alone, in float64 on the host, so that no score depends on a batch or a device count."""
-    rows = []
+    rows, ratios = [], list[float]()
     for example in tqdm(frames, desc="score", unit="frame", leave=False, delay=2, disable=None):
-        prediction, truth = protocol.pair(predict(example), example.depth, align)
+        prediction = predict(example)
+        if checks_unit and len(ratios) < SAMPLE and example.depth.any():
+            ratios.append(float(np.median(example.depth[example.depth > 0]) / max(np.median(prediction), NEAREST)))
+            if len(ratios) == SAMPLE:
+                _check_ratio(ratios)
+        prediction, truth = protocol.pair(prediction, example.depth, align)
         p, g = prediction[truth > 0][None], truth[truth > 0][None]
         if not np.isfinite(p).all():
             raise UserError(f"The prediction for {example.name} has NaN or infinite depths.")
@@ -100,6 +141,7 @@ def score_each(predict: Predict, frames: Sequence[Example], protocol: Protocol, 
                 *(np.where(truth > 0, x, x[truth > 0].max()) for x in (prediction, truth))
             )
         rows.append({"name": example.name, "pixels": g.size, **{name: float(x) for name, x in scores.items()}})
+    _check_ratio(ratios)
     return rows
 
 
@@ -132,7 +174,7 @@ def _summarize(rows: Sequence[Scores], protocol: Protocol) -> Scores:
 
 
 def _write_details(
-    stem: Path, rows: Sequence[Scores], frames: Sequence[Example], pair: Any, protocol: Protocol
+    stem: PathLike, rows: Sequence[Scores], frames: Sequence[Example], pair: Any, protocol: Protocol
 ) -> None:
     text = io.StringIO()
     table = csv.DictWriter(text, ["name", "pixels", *metrics.STANDARD, *protocol.extra], extrasaction="ignore")
@@ -144,28 +186,48 @@ def _write_details(
     worst = [frames[index] for index in order[:WORST]]
     panels = [(x.image, np.float32(g), np.float32(p)) for x, (p, g) in zip(worst, map(pair, worst), strict=True)]
     captions = [f"{rows[index]['name']}: AbsRel {rows[index].get('abs_rel', np.nan):.2f}" for index in order[:WORST]]
-    pictures.save_picture(f"{stem}_worst.png", pictures.comparison(panels, captions))
+    pictures.save_picture(f"{stem}_worst.png", pictures.comparison(panels, captions, ["prediction"]))
+
+
+def _frames(dataset: Dataset, split: str, about: Mapping[str, Any]) -> list[Frame]:
+    """Where the data has no validation split, those are the frames that the model's run held out."""
+    has_own = any(frame.split == "validation" for frame in dataset.frames)
+    if SPLITS.get(split.lower()) == "validation" and not has_own:
+        held_out = set(about.get("held_out", ()))
+        if frames := [frame for frame in dataset.frames if frame.split != "test" and frame.key in held_out]:
+            return frames
+    return dataset.split(split)
 
 
 def _from_files(folder: Path, frames: Sequence[Frame]) -> Predict:
-    if missing := [f"{frame.name}.npy" for frame in frames if not (folder / f"{frame.name}.npy").is_file()]:
+    files = {readable(path.stem): path for path in folder.glob("*.npy")}
+    if missing := [f"{frame.name}.npy" for frame in frames if frame.name not in files]:
         raise UserError(f"{folder} lacks the predictions {some(missing)}.")
-    return functools.partial(_read_prediction, folder)
+    return lambda example: _read_prediction(files[example.name], example.depth.shape)
 
 
-def _read_prediction(folder: Path, example: Example) -> Depth:
-    depth = read_map(path := folder / f"{example.name}.npy")
-    if depth.ndim != 2 or not np.issubdtype(depth.dtype, np.floating):
+def _read_prediction(path: Path, size: tuple[int, ...]) -> Depth:
+    depth = read_map(path)
+    if depth.ndim != 2 or not depth.size or not np.issubdtype(depth.dtype, np.floating):
         raise UserError(f"{path} holds {depth.dtype} of shape {depth.shape}; expected (height, width) float metres.")
+    theirs, ours = (math.log(width / height) for height, width in (depth.shape, size))
+    if theirs * ours < 0 and min(abs(theirs), abs(ours)) > 0.05:
+        raise UserError(f"{path} is {depth.shape} but its truth is {size}. It seems transposed; save (height, width).")
     return np.asarray(depth)
 
 
-def _check_unseen(witness: Witness, frames: Sequence[Frame], split: str) -> None:
-    if witness.is_among(frames):
+def _if_unseen(memory: Memory, split: str, predict: Predict, example: Example) -> Depth:
+    if example.image in memory:
         raise UserError(
-            f"The model trained on some of these {split} frames, so they would flatter it. Score other frames, "
-            "or train with a split column in frames.csv. --split train scores training frames."
+            f"The model trained on the photo of {example.name}, so these {split} frames would flatter it. "
+            "Score others, or train with a split column in frames.csv. --split train and --allow-seen score these."
         )
+    return predict(example)
+
+
+def _check_ratio(ratios: Sequence[float]) -> None:
+    if ratios:
+        check_scale(float(np.median(ratios)), "the predictions")
 
 
 def _objection(protocol: Protocol, dataset: Dataset, frames: Sequence[Frame]) -> str | None:

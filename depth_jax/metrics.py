@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 Maps = Float[Array | np.ndarray, "*b h w"]
 
 STANDARD = ("d1", "d2", "d3", "abs_rel", "sq_rel", "rmse", "rmse_log", "log10", "silog", "mae")
+UNITS = {"sq_rel": "m", "rmse": "m", "mae": "m", "imae": "1/km", "irmse": "1/km"}
 
 
 def depth_metrics(prediction: Maps, truth: Maps, *, valid: Bool[Array | np.ndarray, "*b h w"]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,10 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from depth_jax.camera import Framing
+from depth_jax.config import check_config
 from depth_jax.configs import base
 from depth_jax.errors import UserError
-from depth_jax.files import PathLike, write_bytes
+from depth_jax.io.files import PathLike, write_bytes
 from depth_jax.models import Variables, variable_shapes
 from depth_jax.pretrained import PRETRAINED, Backbone, encoder_name, fit_pretrained, read_pretrained
 from depth_jax.weights import check_tensors, flatten, is_backbone, read_tensors, unflatten
@@ -58,14 +60,18 @@ class TrainedModel:
         try:
             card = json.loads(metadata["depth_jax"])
             if card["format_version"] > FORMAT_VERSION:
-                raise UserError(f"{path} has format version {card['format_version']}; upgrade depth-jax to open it.")
+                raise UserError(f"It has format version {card['format_version']}; upgrade depth-jax.")
             config, max_depth, about = base.get_config().model, card["max_depth"], card["about"]
             config.update(_tuples(card["model"]))  # A setting that is newer than the file keeps its default.
             framing = Framing(**_tuples(card["framing"]))
+            if not (0 < max_depth < math.inf and isinstance(about, dict)):
+                raise ValueError
+            check_config(base.get_config({"model": config, "data.size": (32, 32)}))
             # Tracing a network for its shapes is a sixth of a short run. The tests do it for the package's own files.
             expected = None if os.fspath(model) in shipped_models() else flatten(variable_shapes(config))
-        except (AttributeError, KeyError, TypeError, json.JSONDecodeError) as error:
-            raise UserError(f"{path} is not a depth-jax model file: its metadata is missing or damaged.") from error
+        except (AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
+            cause = error if isinstance(error, UserError) else "Its metadata is missing or damaged."
+            raise UserError(f"{path} is not a depth-jax model file that this release can open. {cause}") from error
         if "backbone" in card:
             backbone = Backbone(**card["backbone"]).download("The model indoor-tiny needs no download.")
             pretrained = read_pretrained(encoder_name(config) or "", backbone)

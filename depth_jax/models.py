@@ -52,7 +52,9 @@ def build_model(config: ConfigDict, *, path: Path = "auto", dtype: DType | None 
         logger.warning("The fused kernels need an NVIDIA GPU since Ampere and the cuda extra, so XLA's will run.")
         path = "auto"
     if model.name == "init":
-        raise UserError("This config takes its network from a trained model. Name one with --init, in `train`.")
+        raise UserError(
+            "This config takes its network from a trained model. Name one with --init, in `train` or `prepare`."
+        )
     builders = {"cgn": _cgn, "bgunet": _bgunet, "bgesunet": _bgesunet, "guidenet": _guidenet}
     return choose("model.name", model.name, builders)(model, path, dtype or runtime.best_dtype())
 

@@ -77,9 +77,13 @@ class Backbone:
         """Fetches it once. With a revision, a cached copy is used without touching the network."""
         import huggingface_hub  # Only a download pays for this import.
 
+        file = self.repo, "model.safetensors"
         try:
-            path = Path(huggingface_hub.hf_hub_download(self.repo, "model.safetensors", revision=self.revision))
-        except (OSError, ValueError, huggingface_hub.errors.HfHubHTTPError) as error:
+            if not isinstance(huggingface_hub.try_to_load_from_cache(*file, revision=self.revision), str):
+                # One try, since the download would wait half a minute for a network that is not there.
+                huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(*file, revision=self.revision))
+            path = Path(huggingface_hub.hf_hub_download(*file, revision=self.revision))
+        except Exception as error:  # Its errors have no common base, and depend on its HTTP library.
             raise UserError(
                 f"Could not download {self.repo} from huggingface.co ({type(error).__name__}); "
                 f"it needs the network once. {way_out}"

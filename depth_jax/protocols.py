@@ -9,8 +9,8 @@ import numpy as np
 from depth_jax.camera import NEAREST, Size
 from depth_jax.data import Example
 from depth_jax.errors import choose
-from depth_jax.images import Depth, resize_prediction, resize_truth
-from depth_jax.maps import resize_maps
+from depth_jax.io.images import Depth, resize_prediction, resize_truth
+from depth_jax.io.maps import resize_maps
 
 Predict = Callable[[Example], Depth]
 
@@ -38,8 +38,8 @@ class Box(NamedTuple):
 
     def cut(self, example: Example) -> Example:
         box = self.slices(example.image.shape[:2])
-        camera = example.camera.cropped(box[0].start, box[1].start)
-        return _mapped(example, lambda x: x[box])._replace(camera=camera)
+        view = _mapped(example, lambda x: x[box])
+        return view._replace(camera=example.camera.cropped(box[0].start, box[1].start, view.image.shape[:2]))
 
 
 NYU_EIGEN, GARG = Box(45, 471, 41, 601), Box(0.40810811, 0.99189189, 0.03594771, 0.96405229)
@@ -58,6 +58,13 @@ class Protocol:
     pooled: bool = False  # One mean over all images' pixels, rather than a mean of images.
     flip: bool = False
     extra: tuple[str, ...] = ()  # Its own metrics.
+
+    @property
+    def pixels(self) -> str:
+        """Which of them count, in words."""
+        if self.crop is None:
+            return "no crop"
+        return "rows {}:{} and columns {}:{}".format(*(round(edge, 3) for edge in self.crop))
 
     def show(self, example: Example, size: Size, predict: Predict) -> Depth:
         """Shows a frame to a model whose input is `size`."""
@@ -87,6 +94,10 @@ class FastDepth(Protocol):
 
     SIZE = (224, 224)
     VIEW = Box(21, 459, 27, 611)  # What that sample spans.
+
+    @property
+    def pixels(self) -> str:
+        return "a 224x224 sample of rows {}:{} and columns {}:{}".format(*self.VIEW)
 
     @classmethod
     def reduce(cls, frame: np.ndarray) -> np.ndarray:
@@ -119,6 +130,10 @@ class KittiCrop(Protocol):
     """The model sees the benchmark's crop. A prediction of another size is of the whole frame."""
 
     cut_truth: bool = False  # Otherwise the prediction is put back in its place, and `crop` is of the whole frame.
+
+    @property
+    def pixels(self) -> str:
+        return f"{super().pixels}, as shares of the {'352x1216 crop' if self.cut_truth else 'frame'}"
 
     def show(self, example: Example, size: Size, predict: Predict) -> Depth:
         return predict(Box.kb(example.image.shape[:2]).cut(example))

@@ -15,6 +15,7 @@ from depth_ops.gpu import is_ampere_or_later, is_cuda
 
 keep_small_blocks()
 
+CACHE_BYTES = 2 << 30  # Past this, the compiled code that was used longest ago is deleted.
 # Replays a whole computation as one CUDA graph. Launching kernels singly dominates at small batches.
 COMMAND_BUFFERS = {
     "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL",
@@ -38,7 +39,8 @@ def jit(function: Callable[..., Any], *, training: bool = False, small: bool = F
     """
     if jax.config.values["jax_compilation_cache_dir"] is None:  # A directory that the user chose stays.
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        compilation_cache.set_cache_dir(str(cache / "depth-jax" / "xla"))
+        compilation_cache.set_cache_dir(str(cache / "depth-jax" / "compiled"))
+        jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
         compilation_cache.reset_cache()
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     if is_cuda():

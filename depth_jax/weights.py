@@ -8,7 +8,7 @@ import safetensors
 from flax import traverse_util
 
 from depth_jax.errors import UserError
-from depth_jax.files import PathLike, local_copy
+from depth_jax.io.files import PathLike, local_copy
 
 Tensors = dict[str, Any]  # Keyed like "params/encoder/stem/kernel".
 

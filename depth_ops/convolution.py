@@ -1,5 +1,6 @@
 """The one place that decides how convolutions are computed. They compute in the dtype of their input."""
 
+import typing
 from collections.abc import Sequence
 
 import chex
@@ -21,6 +22,8 @@ def chain(
     path: Path = "auto",
 ) -> tuple[Array, list[Moments | None]]:
     """The layers in turn, and the batch statistics of those with a `scale`. `residual` joins the last one's bias."""
+    if path not in typing.get_args(Path):
+        raise ValueError(f"The path is {path!r}; expected one of {typing.get_args(Path)}.")
     chex.assert_shape([layer.bias for layer in layers], [layer.kernel.shape[-1:] for layer in layers])
     is_training = any(layer.scale is not None for layer in layers)
     if is_training and path == "fused":

@@ -33,7 +33,7 @@ def centred(trained: TrainedModel, data: str) -> TrainedModel:
     for index, frame in enumerate(spread(open_dataset(data).split("train"), 100)):
         trim = BORDER * (index % 2)
         photo, truth = (x[trim : len(x) - trim, trim : x.shape[1] - trim] for x in frame.load())
-        depth = predictor(photo, camera=frame.camera.cropped(trim, trim)).depth
+        depth = predictor(photo, camera=frame.camera.cropped(trim, trim, truth.shape)).depth
         errors.append(np.log(depth[truth > 0] / truth[truth > 0]).mean())
     print(f"Mean log error: {np.mean(errors[::2]):+.3f} with the border, {np.mean(errors[1::2]):+.3f} without.")
     tensors, name = flatten(trained.variables), "params/head/project/bias"

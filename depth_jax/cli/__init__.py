@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -16,6 +17,7 @@ def script() -> int:
     # Importing and tracing make a million objects that last. Searching them for cycles, as they are made and again
     # at exit, would be a sixth of a short run.
     gc.set_threshold(100_000)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So that drafts are cleared away.
     status = main()
     if "triton" not in sys.modules:  # It would report the objects that are left as leaks.
         gc.freeze()

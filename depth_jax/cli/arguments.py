@@ -1,9 +1,10 @@
 """The command line's grammar."""
 
 import argparse
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from depth_jax.cli import commands
 from depth_jax.errors import UserError
@@ -12,12 +13,22 @@ MODEL = "indoor-base, indoor-tiny, a work directory, a model file or hf:OWNER/RE
 CONFIG = "a file or a packaged name, with an optional variant: labeled:cgn, configs/demo.py"
 DATA = "NYU, KITTI, a folder with rgb/ and depth/, or generated-rooms"
 GUIDES = "labels/ and edges/, for a model that takes its guides from files"
+FOCAL = "in pixels, or as a 35 mm equivalent such as 26mm"
 OVERRIDE = "--config."
 
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See `{self.prog} --help`.")
+
+
+class Once(argparse.Action):
+    """For an option that someone might repeat in the hope of getting both."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, option: Any = None) -> None:
+        if getattr(namespace, self.dest) is not self.default:
+            parser.error(f"{option} was given twice; run the command once for each")
+        setattr(namespace, self.dest, value)
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -43,7 +54,7 @@ def _parser() -> Parser:
 
     predict = command("predict", commands.predict)
     predict.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="photos, videos, or folders of them")
-    predict.add_argument("--model", default="indoor-base", help=f"{MODEL} (default: %(default)s)")
+    predict.add_argument("--model", action=Once, default="indoor-base", help=f"{MODEL} (default: %(default)s)")
     predict.add_argument("--out", type=Path, required=True, metavar="DIR")
     predict.add_argument(
         "--save", default="color,npy", metavar="KINDS", help="of color, npy, png16 and ply (default: %(default)s)"
@@ -52,15 +63,21 @@ def _parser() -> Parser:
     predict.add_argument("--smooth", action="store_true", help="steady a video's depth over time")
     predict.add_argument("--guides", type=Path, metavar="DIR", help=GUIDES)
     camera = predict.add_mutually_exclusive_group()
-    camera.add_argument("--focal", type=float, metavar="PIXELS", help="default: EXIF's, or the training camera's view")
-    camera.add_argument("--intrinsics", type=intrinsics, metavar="FX,FY,CX,CY", help="in pixels of the upright photo")
+    camera.add_argument("--focal", metavar="LENGTH", help=f"{FOCAL} (default: EXIF's, or the training camera's view)")
+    camera.add_argument(
+        "--intrinsics",
+        type=intrinsics,
+        metavar="FX,FY,CX,CY[,W,H]",
+        help="in pixels of the upright photo, or of one W by H",
+    )
+    predict.add_argument("--depth-scale", type=float, metavar="UNITS", help="per metre, for png16 (default: 1000)")
 
     train = command("train", commands.train)
     train.epilog = "Change any setting with --config.KEY=VALUE, such as --config.train.steps=500."
     train.add_argument("--config", required=True, help=CONFIG)
     train.add_argument("--workdir", type=lambda text: text.rstrip("/") or text, required=True, metavar="DIR")
-    train.add_argument("--init", metavar="MODEL", help=f"start from {MODEL}")
-    train.add_argument("--data", metavar="PATH", help=DATA)
+    train.add_argument("--init", action=Once, metavar="MODEL", help=f"start from {MODEL}")
+    train.add_argument("--data", action=Once, metavar="PATH", help=DATA)
     _add_data_options(train)
     train.add_argument("--guides", metavar="DIR", help=GUIDES)
     hosts = train.add_argument_group("several hosts")
@@ -71,9 +88,9 @@ def _parser() -> Parser:
 
     evaluate = command("eval", commands.evaluate)
     source = evaluate.add_mutually_exclusive_group(required=True)
-    source.add_argument("--model", help=MODEL)
-    source.add_argument("--predictions", type=Path, metavar="DIR", help="a folder of NAME.npy, in metres")
-    evaluate.add_argument("--data", required=True, metavar="PATH", help=DATA)
+    source.add_argument("--model", action=Once, help=MODEL)
+    source.add_argument("--predictions", action=Once, type=Path, metavar="DIR", help="a folder of NAME.npy, in metres")
+    evaluate.add_argument("--data", action=Once, required=True, metavar="PATH", help=DATA)
     _add_data_options(evaluate)
     evaluate.add_argument("--guides", metavar="DIR", help=GUIDES)
     evaluate.add_argument("--split", default="test", help="default: %(default)s")
@@ -86,22 +103,24 @@ def _parser() -> Parser:
     evaluate.add_argument("--flip", action="store_true", help="average with the prediction for the mirrored photo")
     evaluate.add_argument("--refine", action="store_true", help="as in predict")
     evaluate.add_argument("--allow-subset", action="store_true", help="accept a frame count other than the protocol's")
+    evaluate.add_argument("--allow-seen", action="store_true", help="accept frames that the model trained on")
     evaluate.add_argument("--json", type=Path, metavar="FILE", help="write the scores here, and each image's beside it")
 
     prepare = command("prepare", commands.prepare)
     prepare.add_argument("data", metavar="PATH", help=DATA)
     _add_data_options(prepare)
     prepare.add_argument("--config", help="whose resolution the training records take (default: the paper's)")
+    prepare.add_argument("--init", metavar="MODEL", help="as in train")
     prepare.add_argument("--picture", default="contact_sheet.png", metavar="FILE", help="default: %(default)s")
 
     export = command("export", commands.export)
-    export.add_argument("--model", default="indoor-base", help=f"{MODEL} (default: %(default)s)")
+    export.add_argument("--model", action=Once, default="indoor-base", help=f"{MODEL} (default: %(default)s)")
     export.add_argument("--format", required=True, choices=("safetensors", "onnx", "stablehlo", "torch"))
     export.add_argument("--out", type=Path, required=True, metavar="FILE")
     export.add_argument(
         "--size", type=size, default="480x640", metavar="HxW", help="of the photos (default: %(default)s)"
     )
-    export.add_argument("--focal", type=float, metavar="PIXELS", help="default: the training camera's view")
+    export.add_argument("--focal", metavar="LENGTH", help=f"{FOCAL} (default: the training camera's view)")
 
     summary = command("summary", commands.summary)
     summary.add_argument("--config", help=CONFIG)
@@ -111,9 +130,14 @@ def _parser() -> Parser:
     subject = parity.add_mutually_exclusive_group(required=True)
     subject.add_argument("--all", action="store_true", help="every operator, loss, metric and network")
     subject.add_argument("--config", help=CONFIG)
-    subject.add_argument("--model", help=MODEL)
+    subject.add_argument("--model", action=Once, help=MODEL)
     parity.add_argument("--image", type=Path, help="the photo for --model (default: scikit-image's motorcycle)")
     parity.add_argument("--cases", default="*", metavar="PATTERN", help="only those that match, such as 'csr*'")
+
+    for writer in (predict, evaluate, prepare, export, summary):
+        writer.add_argument(
+            "--overwrite", action="store_true", help="replace files that were not written for this input"
+        )
     return parser
 
 
@@ -133,5 +157,7 @@ def size(text: str) -> tuple[int, int]:
 
 
 def intrinsics(text: str) -> tuple[float, ...]:
-    fx, fy, cx, cy = map(float, text.split(","))
-    return fx, fy, cx, cy
+    numbers = tuple(map(float, re.split(r"[,;x\s]+", text.strip())))
+    if len(numbers) not in (4, 6):
+        raise ValueError
+    return numbers

@@ -3,6 +3,7 @@
 import fnmatch
 import importlib.util
 import json
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
@@ -10,50 +11,63 @@ from pathlib import Path
 from typing import Any
 
 import depth_jax
-from depth_jax.errors import UserError
-from depth_jax.files import write_text
+from depth_jax.errors import UserError, some, span
+from depth_jax.io.files import readable, write_text
+from depth_jax.io.ledger import Ledger
 
 
 def predict(args: Namespace) -> int:
     """Write depth in metres for photos and videos."""
     from tqdm.auto import tqdm
 
+    from depth_jax.camera import checks
     from depth_jax.inference import batch
+    from depth_jax.inference.predictor import UNCALIBRATED
 
-    kinds = [kind.strip().lower() for kind in args.save.split(",")]
-    plan = batch.plan_outputs(batch.find_inputs(args.inputs), args.out, kinds)
-    camera = depth_jax.Camera(*args.intrinsics) if args.intrinsics else None
+    kinds, (inputs, skipped) = [kind.strip().lower() for kind in args.save.split(",")], batch.find_inputs(args.inputs)
+    plan, ledger = batch.plan_outputs(inputs, args.out, kinds, args.depth_scale), Ledger(overwrite=args.overwrite)
+    # What is wrong whatever the photo fails here once, rather than for every photo.
+    camera = args.intrinsics and checks.as_camera(args.intrinsics)
     if args.focal is not None:
-        depth_jax.Camera.centred(args.focal, (1, 1))  # A bad one fails here once, rather than for every photo.
+        checks.focal_pixels(args.focal, (1, 1))
+    batch.check_plan(plan, ledger)
     predictor = depth_jax.Predictor.load(args.model)
     predictor.check_guides(args.guides is not None)
     options = {name: getattr(args, name) for name in ("focal", "guides", "refine", "smooth")}
-    results = batch.predict_files(predictor, plan, camera=camera, **options)
-    done = assumed = 0
+    results, cameras = batch.predict_files(predictor, plan, ledger, Path(args.model).name, camera=camera, **options), []
     for result in tqdm(results, "predict", len(plan), unit="file", leave=False, delay=1, disable=None):
         if isinstance(result, UserError):
             tqdm.write(f"depth-jax: {result}", file=sys.stderr)
         else:
-            done, assumed = done + 1, assumed + result
-    if done:
-        print(f"Wrote depth for {done} of {len(plan)} files to {args.out}.")
-    if assumed:
-        print(f"{assumed} had no focal length, so the training camera's view was assumed. --focal sets it.")
-    return int(done < len(plan))
+            cameras.append(result)
+    if cameras:
+        print(readable(f"Wrote depth for {len(cameras)} of {len(plan)} files to {args.out}."))
+    if skipped:
+        print(readable(f"Skipped subfolders, and what is neither a photo nor a video: {some(skipped)}."))
+    if known := [camera.focal for camera in cameras if not camera.assumed]:
+        source = "--intrinsics" if camera else "EXIF" if args.focal is None else "--focal"
+        print(f"{len(known)} had a focal length of {span(known)} pixels, from {source}.")
+        if not predictor.framing.calibrated:
+            print(UNCALIBRATED)
+    if assumed := [camera.focal for camera in cameras if camera.assumed]:
+        print(f"{len(assumed)} had no focal length to trust, so the training camera's view was assumed:", end=" ")
+        print(f"{span(assumed)} pixels. --focal sets it.")
+    return int(len(cameras) < len(plan))
 
 
 def export(args: Namespace) -> None:
     """Write a model as one file for another runtime, and check that file."""
-    size, camera, error = depth_jax.export(args.model, args.format, args.out, size=args.size, focal=args.focal)
+    options = {name: getattr(args, name) for name in ("size", "focal", "overwrite")}
+    size, camera, error = depth_jax.export(args.model, args.format, args.out, **options)
     print(f"Wrote {args.out}. It ran, and matches the model to {error:.0e}.")
     if args.format != "safetensors":
-        source = "assumed; --focal sets it" if camera.assumed else "as given"
+        source = "assumed; --focal sets it" if camera.assumed else "from --focal"
         print(f"It is for {size[0]}x{size[1]} photos with a focal length of {camera.fx:.1f} pixels ({source}).")
 
 
 def train(args: Namespace) -> None:
     """Train or fine-tune a model, or resume its training."""
-    from depth_jax.training import hosts
+    from depth_jax.training import hosts, verdicts
 
     config = _config(args, init=args.init, **{"data.guides": args.guides})
     if args.distributed or (args.coordinator, args.processes, args.process_id) != (None, None, None):
@@ -61,23 +75,29 @@ def train(args: Namespace) -> None:
     scores = depth_jax.train(config, args.workdir, data_dir=args.data_dir)
     if scores:
         print(f"Scores on {scores['validation']['images']} held-out frames:")
-        names = {"before": "before", "validation": "model", "mean_depth_map": "mean depth map"}
-        _print_scores({label: scores[key] for key, label in names.items() if key in scores})
+        _print_scores({label: scores[key] for key, label in verdicts.ROWS.items() if key in scores})
         print(f"Photo, truth and prediction: {args.workdir}/validation.png")
     if hosts.is_leader():
         print(f"Model: {args.workdir}/model.safetensors")
+        print(verdicts.verdict(scores))
 
 
 def evaluate(args: Namespace) -> None:
     """Score a model, or any tool's predictions."""
-    names = "predictions split protocol align flip refine allow_subset depth_scale split_file guides data_dir"
+    from depth_jax.protocols import PROTOCOLS
+
+    names = (
+        "predictions split protocol align flip refine allow_subset allow_seen depth_scale split_file guides data_dir"
+    )
     options = {name: getattr(args, name) for name in names.split()}
-    details = args.json and args.json.with_suffix("")
-    scores = depth_jax.evaluate(args.model, args.data, details=details, **options)
+    details = args.json and re.sub(r"(?i)\.json$", "", str(args.json))
+    scores = depth_jax.evaluate(
+        args.model, args.data, details=details, report=args.json, overwrite=args.overwrite, **options
+    )
     empty = f" ({scores['empty_images']} more have no valid depth)" if scores["empty_images"] else ""
     method = [
         f"{scores['truth']} truth",
-        "rows {}:{} and columns {}:{}".format(*scores["crop"]) if scores["crop"] else "no crop",
+        PROTOCOLS[args.protocol].pixels,
         "between {:g} and {:g} m".format(*scores["cap"]) if scores["cap"] else "no cap",
         "pooled" if scores["pooled"] else "per image",
         "no rescaling" if args.align == "none" else f"{args.align} alignment, so not metric",
@@ -85,8 +105,7 @@ def evaluate(args: Namespace) -> None:
         *(["refined"] if args.refine else []),
     ]
     print(f"{scores['protocol']} on {scores['images']} {args.split} frames{empty}: {', '.join(method)}.")
-    _print_scores({str(args.model or args.predictions): scores})
-    _write_json(args.json, scores)
+    _print_scores({scores["model"]: scores})
     if details:
         print(f"Each image's scores: {details}_images.csv. The worst cases: {details}_worst.png.")
 
@@ -97,14 +116,16 @@ def prepare(args: Namespace) -> None:
     from depth_jax.training import preparing
 
     dataset = open_dataset(args.data, depth_scale=args.depth_scale, split_file=args.split_file)
-    survey = preparing.survey(dataset, args.picture)
+    with Ledger(overwrite=args.overwrite).writing([args.picture], str(Path(args.data).resolve())):
+        survey = preparing.survey(dataset, args.picture)
     print(f"{dataset.name}, in the layout {dataset.layout!r}, with {dataset.truth} depth.")
+    print(dataset.cameras)
     print("Frames:", ", ".join(f"{count} {split}" for split, count in survey.splits.items()))
     print(f"In {survey.sampled} of them, depth runs from {survey.nearest:.2f} to {survey.farthest:.2f} m,", end=" ")
     print(f"and {survey.holes:.1%} of pixels are holes. Contact sheet: {args.picture}", flush=True)
     args.config = args.config or ("cgn_kitti" if dataset.name == "KITTI" else "cgn_nyu")
     uses = {"train": f"training with {args.config}", "test": "evaluation"}
-    made = preparing.prepare(dataset, _config(args), args.data_dir)
+    made = preparing.prepare(dataset, _config(args, init=args.init), args.data_dir)
     print(f"Records are ready for {' and for '.join(uses[split] for split in made) or 'nothing'}.")
 
 
@@ -118,7 +139,7 @@ def summary(args: Namespace) -> None:
         configs, models = {name: variants(name) for name in packaged_configs()}, list(shipped_models())
         print("Configs:", *(f"  {', '.join(names)}" for names in configs.values()), sep="\n")
         print("Shipped models:", f"  {', '.join(models)}", sep="\n")
-        _write_json(args.json, {"configs": [name for names in configs.values() for name in names], "models": models})
+        _write_json(args, {"configs": [name for names in configs.values() for name in names], "models": models})
         return
     counts = summarize(depth_jax.load_config(args.config, args.overrides))
     rows = [["{} at {}x{}".format(args.config, *counts["size"]), "ours", "paper"]]
@@ -126,7 +147,7 @@ def summary(args: Namespace) -> None:
         paper = f"{counts[f'paper_{key}'] / 1e6:g}M" if f"paper_{key}" in counts else "-"
         rows.append([key.replace("_", " "), f"{counts[key]:,}", paper])
     _print_table(rows)
-    _write_json(args.json, counts)
+    _write_json(args, counts)
 
 
 def parity(args: Namespace) -> int:
@@ -163,8 +184,11 @@ def _config(args: Namespace, **flags: Any) -> Any:
 
 
 def _print_scores(rows: Mapping[str, Mapping[str, Any]]) -> None:
+    from depth_jax.metrics import UNITS
+
     keys = [key for key, value in next(iter(rows.values())).items() if isinstance(value, float)]
-    _print_table([["", *keys], *([name, *(f"{row[key]:.3f}" for key in keys)] for name, row in rows.items())])
+    header = ["", *(f"{key} ({UNITS[key]})" if key in UNITS else key for key in keys)]
+    _print_table([header, *([name, *(f"{row[key]:.3f}" for key in keys)] for name, row in rows.items())])
 
 
 def _print_table(rows: Sequence[Sequence[str]]) -> None:
@@ -173,6 +197,7 @@ def _print_table(rows: Sequence[Sequence[str]]) -> None:
         print(name.ljust(first), *(cell.rjust(width) for cell, width in zip(cells, widths, strict=True)), sep="  ")
 
 
-def _write_json(path: Path | None, value: Any) -> None:
-    if path:
-        write_text(path, json.dumps(value, indent=2) + "\n")
+def _write_json(args: Namespace, value: Any) -> None:
+    if args.json:
+        with Ledger(overwrite=args.overwrite).writing([args.json], f"summary of {args.config}"):
+            write_text(args.json, json.dumps(value, indent=2) + "\n")

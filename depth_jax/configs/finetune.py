@@ -15,13 +15,13 @@ FINETUNE = {
     "augment.aliasing": 0.0,
     "augment.color": 0.2,
     "optimizer.learning_rate": 1e-3,
-    "optimizer.warmup_steps": 15,
+    "optimizer.warmup_steps": 30,
     "optimizer.clip_norm": 1.0,
-    "train.steps": 200,
+    "train.steps": 700,
     "train.batch_size": 8,
     "train.log_every": 10,
-    "train.validate_every": 50,
-    "train.checkpoint_every": 50,
+    "train.validate_every": 100,
+    "train.checkpoint_every": 100,
 }
 
 

@@ -9,7 +9,7 @@ from depth_jax.data import rooms
 from depth_jax.data.frames import Dataset, Example, Frame, Source
 from depth_jax.data.layouts import READERS
 from depth_jax.errors import UserError, some
-from depth_jax.files import PathLike
+from depth_jax.io.files import PathLike
 
 __all__ = ["Dataset", "Example", "Frame", "open_dataset"]
 

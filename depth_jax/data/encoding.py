@@ -1,5 +1,6 @@
 """A frame as the fields of a record. Worker processes run this, so it imports neither JAX nor TFDS."""
 
+import hashlib
 import io
 from typing import Any
 
@@ -7,9 +8,10 @@ import numpy as np
 from PIL import Image
 
 from depth_jax.camera import Size
+from depth_jax.data.fingerprints import fingerprint
 from depth_jax.data.frames import Frame
-from depth_jax.images import resize_photo, resize_truth
-from depth_jax.maps import resize_maps
+from depth_jax.io.images import resize_photo, resize_truth
+from depth_jax.io.maps import resize_maps
 
 Record = dict[str, Any]
 
@@ -38,6 +40,12 @@ def compact(frame: Frame, max_depth: float | None, size: Size, aliased: bool) ->
         "focal": np.array([camera.fy, camera.fx], np.float32),
         **resize_maps(example.maps or {}, size),
     }
+
+
+def identity(frame: Frame) -> bytes:
+    """32 bytes of its photo's fingerprint, and 32 of a digest that any change to the photo or the depth alters."""
+    photo, depth = frame.load()
+    return fingerprint(photo).tobytes() + hashlib.sha256(photo.tobytes() + depth.tobytes()).digest()
 
 
 def _encoded(pixels: np.ndarray, **options: Any) -> io.BytesIO:

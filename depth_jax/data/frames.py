@@ -11,14 +11,19 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from depth_jax.camera import Camera, Size
-from depth_jax.errors import UserError, choose, some
-from depth_jax.images import Depth, Pixels
-from depth_jax.maps import Maps, find_maps, read_maps
+from depth_jax.errors import UserError, choose, some, span
+from depth_jax.io.images import Depth, Pixels
+from depth_jax.io.maps import Maps, find_maps, read_maps
 
 T = TypeVar("T")
 
-SPLITS = {"train": "train", "val": "validation", "validation": "validation", "test": "test"}
+SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 CLOSEST, FARTHEST = 0.05, 500.0  # Metres. Frames that end outside this range are in another unit.
+WRONG_UNIT = 30.0
 
 
 class Source(NamedTuple):
@@ -52,6 +57,11 @@ class Frame:
     scene: str | None = None
     load_maps: Callable[[], Maps] = dict
 
+    @property
+    def key(self) -> str:
+        """Stands for its name in a model file, without giving that away."""
+        return digest(self.name.encode())[:10]
+
     def with_maps(self, folder: Path, kinds: tuple[str, ...], read: Callable[..., Maps] = read_maps) -> "Frame":
         paths = find_maps(folder, self.name, kinds)
         stamps = self.stamp + stamp(*paths.values(), kinds=kinds)
@@ -61,22 +71,14 @@ class Frame:
         pixels, depth = self.load()
         if (pixels.shape[:2], depth.shape) != (self.size, self.depth_size):
             raise UserError(f"{self.name} is {pixels.shape[:2]} with depth {depth.shape}; this layout has {self.size}.")
+        nearest, farthest = depth.min(where=depth > 0, initial=np.inf), depth.max()
+        if farthest and (nearest > FARTHEST or farthest < CLOSEST / 2):
+            raise UserError(
+                f"The depth of {self.name} runs from {nearest:.3g} to {farthest:.3g} m, so it is in another unit. "
+                "Save every frame's in one unit, which --depth-scale gives per metre."
+            )
         depth = np.where(depth <= max_depth, depth, np.float32(0)) if max_depth else depth
         return Example(self.name, pixels, depth, self.camera, self.load_maps())
-
-
-class Witness(NamedTuple):
-    """Recognises a frame wherever it is copied to, and gives away neither its name nor its photo."""
-
-    name: str
-    photo: str
-
-    @classmethod
-    def of(cls, frame: Frame) -> "Witness":
-        return cls(digest(frame.name.encode()), digest(frame.load()[0].tobytes()))
-
-    def is_among(self, frames: Sequence[Frame]) -> bool:
-        return any(digest(frame.name.encode()) == self.name and self.of(frame) == self for frame in frames)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,6 +121,13 @@ class Dataset:
         cut = len(frames) - _portion(len(frames), share)
         return frames[:cut], frames[cut:], "the last frames in order, for want of scene names"
 
+    @property
+    def cameras(self) -> str:
+        """Which focal lengths its frames have, in words."""
+        if any(frame.camera.assumed for frame in self.frames):
+            return f"{self.name} states no camera, so every frame is taken to have the model's own view."
+        return f"{self.name} states a focal length of {span([frame.camera.focal for frame in self.frames])} pixels."
+
     def check_unit(self) -> None:
         """Stops if a sample of the frames lies where no depth in metres would."""
         readings = [depth[depth > 0] for frame in spread(self.frames, 12) if (depth := frame.load()[1]).any()]
@@ -131,6 +140,15 @@ class Dataset:
                 f"The depth in {self.name} is typically {middle:.3g} m and reaches {end:.3g} m{limit}. "
                 "Check --depth-scale, which is units per metre."
             )
+
+
+def check_scale(ratio: float, predictions: str) -> None:
+    """`ratio` is the truth's over the predictions'. No unfamiliar scene explains one as large as a wrong unit's."""
+    if ratio > WRONG_UNIT or ratio < 1 / WRONG_UNIT:
+        raise UserError(
+            f"The truth is about {ratio:.3g} times as far as {predictions}, so one of them is not in metres. "
+            "--depth-scale gives the truth's units per metre, such as 100 for centimetres."
+        )
 
 
 def stamp(*paths: Path, **settings: object) -> str:

@@ -6,7 +6,8 @@ Evaluation records lose nothing. Training records share one size and hold JPEG a
 import contextlib
 import functools
 import io
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import filelock
@@ -14,14 +15,17 @@ import grain
 import joblib
 import numpy as np
 import tensorflow_datasets as tfds
+from array_record.python.array_record_module import ArrayRecordReader
+from etils import epath
 from tqdm.auto import tqdm
 
 from depth_jax.camera import Size
 from depth_jax.data import encoding, open_dataset
 from depth_jax.data.encoding import Record
-from depth_jax.data.frames import Dataset, Example, Frame, stamp
+from depth_jax.data.fingerprints import Fingerprints
+from depth_jax.data.frames import Dataset, Example, Frame, digest, stamp
 from depth_jax.errors import UserError
-from depth_jax.files import PathLike, is_local
+from depth_jax.io.files import PathLike, is_local, write_bytes
 
 DataDir = PathLike | None
 
@@ -90,13 +94,12 @@ class DepthFrames(tfds.core.ShardBasedBuilder):
         )
 
     def _shard_iterators_per_split(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Any]:
-        areas = [frame.size[0] * frame.size[1] for frames in self._splits.values() for frame in frames]
-        bar = tqdm(desc="prepare", total=len(areas), leave=False, unit="frame", disable=None)
-        backend, length = "threading" if sum(areas) < FEW_PIXELS else "loky", max(SHARD_PIXELS // max(areas), 1)
+        every = [frame for frames in self._splits.values() for frame in frames]
+        bar = tqdm(desc="prepare", total=len(every), leave=False, unit="frame", disable=None)
+        backend, length = _backend(every), max(SHARD_PIXELS // max(f.size[0] * f.size[1] for f in every), 1)
 
         def shard(frames: Sequence[Frame]) -> Iterator[tuple[int, Record]]:
-            workers = joblib.Parallel(-1, backend, return_as="generator")
-            for item in enumerate(workers(map(joblib.delayed(self._encode), frames))):
+            for item in enumerate(_in_parallel(self._encode, frames, backend)):
                 bar.update()
                 yield item
 
@@ -142,8 +145,42 @@ def records(
 ) -> Sequence[Record]:
     """Training records of `size`, or with no size, evaluation records."""
     builder = DepthFrames({"frames": frames}, dataset.max_depth, size, aliased, data_dir=data_dir)
-    builder.download_and_prepare()
+    if builder.data_path.exists() and not all(map(_is_whole, builder.data_path.glob("*.array_record*"))):
+        builder.data_path.rmtree()  # Something cut them short, and their source can make them again.
+        return records(dataset, frames, size, data_dir, aliased=aliased)
+    try:
+        builder.download_and_prepare()
+    except (OSError, RuntimeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise UserError(
+            f"Could not write records to {builder.data_dir}: {cause}. Free some space, or pass another --data-dir."
+        ) from error
     return tfds.builder_from_directory(builder.data_dir).as_data_source(split="frames")
+
+
+def identify(frames: Sequence[Frame], stored: Any) -> tuple[Fingerprints, str]:
+    """Each frame's fingerprint, and a digest of all their photos and depth. Both are kept beside their records."""
+    path = epath.Path(stored.dataset_info.data_dir) / "fingerprints.bin"
+    content = path.read_bytes() if path.exists() else b""
+    if len(content) != 64 * len(frames):
+        content = b"".join(_in_parallel(encoding.identity, frames, _backend(frames)))
+        with contextlib.suppress(UserError):  # The folder may be read-only.
+            write_bytes(path, content)
+    rows = np.frombuffer(content, np.uint8).reshape(-1, 2, 32)
+    return rows[:, 0], digest(rows[:, 1].tobytes())
+
+
+def _backend(frames: Sequence[Frame]) -> str:
+    return "threading" if sum(frame.size[0] * frame.size[1] for frame in frames) < FEW_PIXELS else "loky"
+
+
+def _in_parallel(function: Callable[[Frame], Any], frames: Sequence[Frame], backend: str) -> Iterator[Any]:
+    return joblib.Parallel(-1, backend, return_as="generator")(map(joblib.delayed(function), frames))
+
+
+def _is_whole(shard: epath.Path) -> bool:
+    reader = ArrayRecordReader(os.fspath(shard))
+    return bool(reader.ok() and reader.num_records())
 
 
 def examples(dataset: Dataset, frames: Sequence[Frame], data_dir: DataDir) -> Sequence[Example]:

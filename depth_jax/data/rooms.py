@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from depth_jax.camera import Camera
 from depth_jax.data.frames import Dataset, Frame
-from depth_jax.images import Depth, Pixels
+from depth_jax.io.images import Depth, Pixels
 
 NAME = "generated-rooms"
 PATTERN = re.compile(rf"{NAME}(:(?P<count>[1-9]\d*))?")

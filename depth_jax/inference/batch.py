@@ -2,52 +2,64 @@
 
 import concurrent.futures
 import contextlib
+import dataclasses
 import functools
+import math
+import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from depth_jax import images
+from depth_jax.camera import Camera
 from depth_jax.errors import UserError, choose
-from depth_jax.inference import video
-from depth_jax.inference.outputs import OUTPUTS
+from depth_jax.inference.outputs import OUTPUTS, Output, save_png16
 from depth_jax.inference.predictor import WORKERS, Predictor
-from depth_jax.maps import find_maps, read_maps
+from depth_jax.io import images
+from depth_jax.io.ledger import Ledger, content_of
+from depth_jax.io.maps import find_maps, read_maps
 
-Plan = dict[Path, dict[str, Path]]  # Each input's outputs, by kind.
+Plan = dict[Path, dict[Output, Path]]  # Each input's files.
 
-SUFFIXES = (*images.SUFFIXES, *video.SUFFIXES)
+VIDEOS = (".3gp", ".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".webm", ".wmv")
+SUFFIXES = (*images.SUFFIXES, *VIDEOS)
 LARGE_PIXELS = 16_000_000  # Larger photos are taken one at a time, to bound memory.
 
 
-def find_inputs(inputs: Iterable[Path]) -> list[Path]:
-    """The files given, and the photos and videos directly inside the folders given, each once."""
-    files: dict[Path, Path] = {}
+def find_inputs(inputs: Iterable[Path]) -> tuple[list[Path], list[Path]]:
+    """The files given and the photos and videos directly inside the folders given, each once; and those skipped."""
+    files, skipped = dict[Path, Path](), list[Path]()
     for path in inputs:
         if not path.exists():
             raise UserError(f"{path} does not exist.")
         found = [path]
         if path.is_dir():
-            found = sorted(p for p in path.iterdir() if p.suffix.lower() in SUFFIXES and not p.name.startswith("."))
+            inside = sorted(p for p in path.iterdir() if not p.name.startswith("."))
+            found = [p for p in inside if p.suffix.lower() in SUFFIXES and not p.is_dir()]
+            skipped += sorted({*inside} - {*found})
         if not found:
-            raise UserError(f"{path} holds no photos or videos; looked for {', '.join(SUFFIXES)}.")
+            raise UserError(
+                f"{path} holds no photos or videos; looked for {', '.join(SUFFIXES)}, but not in subfolders."
+            )
         files |= {file.resolve(): file for file in found}
-    return list(files.values())
+    given = {path.resolve() for path in inputs}
+    return list(files.values()), [path for path in skipped if path.resolve() not in given]
 
 
-def plan_outputs(inputs: Sequence[Path], out: Path, kinds: Sequence[str]) -> Plan:
+def plan_outputs(inputs: Sequence[Path], out: Path, kinds: Sequence[str], depth_scale: float | None = None) -> Plan:
     """An output is named after its input. Inputs that share a name are told apart by their suffix, then by their
     folder. A plan in which an output would still replace an input or another output is refused."""
     outputs = {kind: choose("output", kind, OUTPUTS) for kind in kinds}
+    if depth_scale is not None:
+        if "png16" not in outputs or not 0 < depth_scale < math.inf:
+            raise UserError(f"--depth-scale is {depth_scale:g}; expected units per metre above 0, with --save png16.")
+        outputs["png16"] = outputs["png16"]._replace(save=functools.partial(save_png16, scale=depth_scale))
     alike: dict[str, list[Path]] = {}
     for path in inputs:
         alike.setdefault(path.stem.casefold(), []).append(path)
     names = {path: name for paths in alike.values() for path, name in zip(paths, _names(paths), strict=True)}
     plan = {
-        path: {
-            kind: out / (names[path] + (o.video_ending if _is_video(path) else o.ending)) for kind, o in outputs.items()
-        }
+        path: {o: out / (names[path] + (o.video_ending if _is_video(path) else o.ending)) for o in outputs.values()}
         for path in inputs
     }
     owners = {
@@ -61,15 +73,32 @@ def plan_outputs(inputs: Sequence[Path], out: Path, kinds: Sequence[str]) -> Pla
     return plan
 
 
+def check_plan(plan: Plan, ledger: Ledger) -> None:
+    """Refuses, before anything is written, if any output would replace a file that is not its own."""
+    for path, files in plan.items():
+        if any(map(os.path.lexists, files.values())):
+            ledger.check(files.values(), content_of(path))
+
+
 def predict_files(
-    predictor: Predictor, plan: Plan, *, guides: Path | None = None, smooth: bool = False, **options: Any
-) -> Iterator[bool | UserError]:
-    """For each input in turn, whether its camera was assumed, or what was wrong with it."""
+    predictor: Predictor,
+    plan: Plan,
+    ledger: Ledger,
+    model: str,
+    *,
+    guides: Path | None = None,
+    smooth: bool = False,
+    **options: Any,
+) -> Iterator[Camera | UserError]:
+    """For each input, the camera that was used, or what was wrong. `model` names the predictor in the ledger."""
     alone = threading.Lock()
 
-    def predict_file(path: Path) -> bool:
-        if _is_video(path):
-            return video.predict_video(path, plan[path], functools.partial(predictor.predict, **options), smooth=smooth)
+    def predict_video(path: Path) -> Camera:
+        from depth_jax.inference import video  # Only a video pays for FFmpeg's import.
+
+        return video.predict_video(path, plan[path], functools.partial(predictor.predict, **options), smooth=smooth)
+
+    def predict_photo(path: Path) -> Camera:
         with contextlib.ExitStack() as stack:
             with images.open_image(path) as image:
                 if image.width * image.height > LARGE_PIXELS:
@@ -79,15 +108,18 @@ def predict_files(
             result = predictor.predict(
                 photo, guides=read_maps(find_maps(guides, path.stem)) if guides else None, **options
             )
-            for kind, file in plan[path].items():
-                OUTPUTS[kind].save(file, result.depth, photo.pixels, result.camera)
-        return result.camera.assumed
+            for output, file in plan[path].items():
+                output.save(file, result.depth, photo.pixels, result.camera)
+        return result.camera
 
-    def attempt(path: Path) -> bool | UserError:
+    def attempt(path: Path) -> Camera | UserError:
         try:
-            return predict_file(path)
-        except UserError as error:
+            with ledger.writing(plan[path].values(), content_of(path), input=path.name, model=model) as facts:
+                camera = (predict_video if _is_video(path) else predict_photo)(path)
+                facts["camera"] = dataclasses.asdict(camera)
+        except (UserError, OSError) as error:
             return UserError(str(error) if path.name in str(error) else f"{path}: {error}")
+        return camera
 
     with concurrent.futures.ThreadPoolExecutor(WORKERS) as pool:
         photos = [path for path in plan if not _is_video(path)]
@@ -104,4 +136,4 @@ def _names(paths: Sequence[Path]) -> list[str]:
 
 
 def _is_video(path: Path) -> bool:
-    return path.suffix.lower() in video.SUFFIXES
+    return path.suffix.lower() in VIDEOS

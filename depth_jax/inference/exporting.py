@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import io
 import json
 import logging
 import os
@@ -14,14 +15,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from depth_jax.camera import NEAREST, Camera, Size
+from depth_jax.camera import NEAREST, Camera, Focal, Size
 from depth_jax.errors import UserError, choose
-from depth_jax.files import PathLike, replacing
-from depth_jax.images import resize_photo
-from depth_jax.inference.predictor import Predictor
+from depth_jax.inference.predictor import UNCALIBRATED, Predictor
+from depth_jax.io.files import PathLike, replacing
+from depth_jax.io.images import resize_photo
+from depth_jax.io.ledger import Ledger, content_of
 from depth_jax.model_file import TrainedModel, find_model
 from depth_jax.resampling import resample
 from depth_jax.weights import flatten
+
+logger = logging.getLogger(__name__)
 
 TOLERANCE = 1e-3  # On the root mean square of the relative error.
 MOST_PIXELS = 50_000_000
@@ -56,9 +60,18 @@ Run = Callable[[np.ndarray], Any]  # From uint8 photos to metres.
 
 
 def export(
-    model: PathLike, format: str, out: PathLike, *, size: Size = (480, 640), focal: float | None = None
+    model: PathLike,
+    format: str,
+    out: PathLike,
+    *,
+    size: Size = (480, 640),
+    focal: Focal | None = None,
+    overwrite: bool = False,
 ) -> Exported:
-    """Writes `model` as "safetensors", "onnx", "stablehlo" or "torch", for photos of `size` and `focal` pixels."""
+    """Writes `model` as "safetensors", "onnx", "stablehlo" or "torch", for photos of `size` and `focal` pixels.
+
+    Without `overwrite`, it replaces only an export of the same model.
+    """
     write, needs, extra = choose("format", format, FORMATS)
     if missing := [name for name in needs if not importlib.util.find_spec(name)]:
         raise UserError(f"Exporting to {format} needs {', '.join(missing)}. In a clone, run: pip install '.[{extra}]'")
@@ -67,7 +80,8 @@ def export(
     if os.path.realpath(find_model(model)) == os.path.realpath(out):
         raise UserError(f"{out} is the model itself. Choose another --out.")
     trained = TrainedModel.load(model)
-    with jax.default_device(jax.local_devices(backend="cpu")[0]), replacing(out) as draft:
+    claim = Ledger(overwrite=overwrite).writing([out], content_of(find_model(model)), model=Path(model).name)
+    with jax.default_device(jax.local_devices(backend="cpu")[0]), claim, replacing(out) as draft:
         predictor = Predictor(trained, path="plain", dtype=jnp.float32, specialize=False)
         if predictor.needs_guides:
             raise UserError(
@@ -80,6 +94,8 @@ def export(
         error = float(np.sqrt(np.mean(np.square(found / expected - 1))))
         if not error < TOLERANCE:
             raise UserError(f"The {format} export differs from the model by {error:.1e}, so {out} was not written.")
+    if focal is not None and not trained.framing.calibrated:
+        logger.warning(UNCALIBRATED)
     return Exported(size, job.camera, error)
 
 
@@ -108,7 +124,8 @@ def _torch(job: _Job, path: str) -> Run:
 
     state: Any = _reference(job).state_dict()
     state._metadata[""] |= json.loads(json.dumps({"config": job.trained.config.to_dict(), **job.facts}))
-    torch.save(state, path)
+    torch.save(state, buffer := io.BytesIO())  # Writing for itself, it would not say that a disk is full.
+    Path(path).write_bytes(buffer.getbuffer())
     return lambda photos: _whole(job, reference.load(path))(torch.from_numpy(photos)).detach().numpy()
 
 

@@ -9,13 +9,14 @@ import cv2
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from depth_jax import pictures
 from depth_jax.camera import Camera, unproject
-from depth_jax.files import replacing
-from depth_jax.images import Depth, Pixels
+from depth_jax.io import pictures
+from depth_jax.io.files import replacing
+from depth_jax.io.images import Depth, Pixels
 
+LEVELS = 65500  # Readers take the very highest for holes.
 MOST_POINTS = 4_000_000
-STEEPEST = math.tan(math.radians(83))  # A surface seen more obliquely is taken for the blur across a depth edge.
+STEEPEST = math.tan(math.radians(83))  # A surface seen more obliquely is a depth edge, unless it is flat.
 
 
 def save_npy(path: Path, depth: Depth, photo: Pixels, camera: Camera) -> None:
@@ -28,14 +29,18 @@ def save_color(path: Path, depth: Depth, photo: Pixels, camera: Camera) -> None:
     pictures.save_picture(path, pictures.with_scale_bar(pictures.colorize(depth, limits), limits))
 
 
-def save_png16(path: Path, depth: Depth, photo: Pixels, camera: Camera) -> None:
-    """Millimetres, or the finest power of ten that fits. The text chunk "depth_scale" gives the units per metre."""
-    scale = 10.0 ** min(math.floor(math.log10(65534 / float(depth.max()))), 3)  # Sensors mark holes with 65535 and 0.
+def save_png16(path: Path, depth: Depth, photo: Pixels, camera: Camera, scale: float | None = None) -> None:
+    """`scale` units a metre, with holes where that overflows; by default 1000, or the finest power of ten that fits.
+
+    The text chunk "depth_scale" gives it.
+    """
+    scale = scale or 10.0 ** min(math.floor(math.log10(LEVELS / float(depth.max()))), 3)
     text = PngImagePlugin.PngInfo()
     text.add_text("depth_scale", f"{scale:g}")
     with replacing(path) as draft:
-        levels = (depth * np.float32(scale) + np.float32(0.5)).clip(1, 65534).astype(np.uint16)
-        Image.fromarray(levels).save(str(draft), pnginfo=text, compress_level=1)
+        levels = np.maximum(depth * np.float32(scale) + np.float32(0.5), 1)
+        levels[levels >= LEVELS + 1] = 0
+        Image.fromarray(levels.astype(np.uint16)).save(str(draft), pnginfo=text, compress_level=1)
 
 
 def save_ply(path: Path, depth: Depth, photo: Pixels, camera: Camera) -> None:
@@ -43,11 +48,11 @@ def save_ply(path: Path, depth: Depth, photo: Pixels, camera: Camera) -> None:
     stride = math.ceil(math.sqrt(depth.size / MOST_POINTS))
     depth, photo = depth[::stride, ::stride], photo[::stride, ::stride]
     camera = Camera(camera.fx / stride, camera.fy / stride, camera.cx / stride, camera.cy / stride)
-    # Across a plane, the change in log depth per radian of view is the tangent of the angle it is seen at.
-    across, down = (
-        cv2.Sobel(np.log(depth), -1, *axis, scale=1 / 8, borderType=cv2.BORDER_REPLICATE) for axis in ((1, 0), (0, 1))
+    steepness = np.hypot(
+        *(slope * focal for slope, focal in zip(_slopes(np.log(depth)), (camera.fx, camera.fy), strict=True))
     )
-    kept = np.hypot(across * camera.fx, down * camera.fy) < STEEPEST
+    # Across a plane, the change in log depth per radian of view is the tangent of the angle it is seen at.
+    kept = (steepness < STEEPEST) | _is_flat(depth)
     points = np.empty(kept.sum(), [("position", "<f4", 3), ("color", "u1", 3)])
     points["position"], points["color"] = unproject(depth, camera)[kept] * np.array([1, -1, -1], np.int8), photo[kept]
     properties = [*(f"float {axis}" for axis in "xyz"), *(f"uchar {color}" for color in ("red", "green", "blue"))]
@@ -56,6 +61,22 @@ def save_ply(path: Path, depth: Depth, photo: Pixels, camera: Camera) -> None:
         draft.write_bytes(
             "\n".join([*header, *(f"property {p}" for p in properties), "end_header\n"]).encode() + points.tobytes()
         )
+
+
+def _slopes(values: np.ndarray) -> list[np.ndarray]:
+    """Per pixel, across and down."""
+    return [cv2.Sobel(values, -1, *axis, scale=1 / 8, borderType=cv2.BORDER_REPLICATE) for axis in ((1, 0), (0, 1))]
+
+
+def _is_flat(depth: Depth) -> np.ndarray:
+    """Whether a pixel lies in a plane that is wider than an edge's blur. A plane's inverse depth has one slope."""
+    slope, side = np.dstack(_slopes(1 / depth)), max(max(depth.shape) // 16, 8)
+    energy, flat = np.square(slope).sum(-1), np.zeros(depth.shape, bool)
+    for anchor in ((0, 0), (0, side - 1), (side - 1, 0), (side - 1, side - 1)):  # It may end on any side of the pixel.
+        mean, square = (cv2.blur(x, (side, side), anchor=anchor) for x in (slope, energy))
+        size = np.square(mean).sum(-1)
+        flat |= (square < 1.15 * size) & (np.square(slope - mean).sum(-1) < 0.3 * size)
+    return flat
 
 
 class Output(NamedTuple):

@@ -15,12 +15,12 @@ from jaxtyping import Array, Float, Shaped, UInt8
 
 from cgn_jax import fold
 from depth_jax import runtime
-from depth_jax.camera import NEAREST, Camera, Size
+from depth_jax.camera import NEAREST, Camera, CameraLike, Focal, Size, fit_camera, focal_camera
 from depth_jax.errors import UserError
-from depth_jax.files import PathLike
-from depth_jax.images import Depth, Photo, PhotoLike, read_photo, resize_photo, resize_prediction
 from depth_jax.inference import refining
-from depth_jax.maps import GUIDES, Maps, check_map, resize_maps
+from depth_jax.io.files import PathLike
+from depth_jax.io.images import Depth, Photo, PhotoLike, read_photo, resize_photo, resize_prediction
+from depth_jax.io.maps import GUIDES, Maps, check_map, resize_maps
 from depth_jax.model_file import TrainedModel
 from depth_jax.models import DType, Model, Variables, build_model, dtype_of, guide_arguments, needs_guide_files
 from depth_jax.resampling import resample
@@ -28,6 +28,7 @@ from depth_ops import Path
 from depth_ops.cpu.planning import cores
 
 DEFAULT_MODEL = "indoor-base"
+UNCALIBRATED = "This model's training data named no camera, so its depth cannot follow a focal length. Points do."
 SMALL_BYTES = 20 << 20
 WORKERS = min((os.cpu_count() or 1) + 1, 8)  # Some decode and write while one runs the network.
 
@@ -66,10 +67,10 @@ class Predictor:
         return cls(TrainedModel.load(model), path=path)
 
     @overload
-    def __call__(self, image: PhotoLike | Photo, focal: float | None = None, **options: Any) -> Prediction: ...
+    def __call__(self, image: PhotoLike | Photo, focal: Focal | None = None, **options: Any) -> Prediction: ...
     @overload
-    def __call__(self, image: list[Any], focal: float | None = None, **options: Any) -> list[Prediction]: ...
-    def __call__(self, image: Any, focal: float | None = None, **options: Any) -> Prediction | list[Prediction]:
+    def __call__(self, image: list[Any], focal: Focal | None = None, **options: Any) -> list[Prediction]: ...
+    def __call__(self, image: Any, focal: Focal | None = None, **options: Any) -> Prediction | list[Prediction]:
         """Takes what `predict` does. A list of images, or a (batch, height, width, 3) array, gives a list."""
         if isinstance(image, Photo) or not (isinstance(image, list | tuple) or getattr(image, "ndim", 0) == 4):
             return self.predict(image, focal, **options)
@@ -82,23 +83,25 @@ class Predictor:
     def predict(
         self,
         image: PhotoLike | Photo,
-        focal: float | None = None,
+        focal: Focal | None = None,
         *,
-        camera: Camera | None = None,
+        camera: CameraLike = None,
         guides: Maps | None = None,
         refine: bool = False,
     ) -> Prediction:
         """Takes one path, PIL image or RGB array.
 
-        `focal`, in pixels of the photo, or else `camera`, overrides EXIF. With none of the three, the training
-        camera's view is assumed, and the result's camera says so. `refine` moves depth edges onto the photo's.
+        `focal`, in pixels of the photo or as a 35 mm equivalent such as "26mm", or else `camera`, overrides EXIF.
+        With none of the three, the training camera's view is assumed, and the result's camera says so.
+        `refine` moves depth edges onto the photo's.
         `guides` holds 8-bit "labels" and "edges", for a model that was trained on guides from files.
         """
         if focal is not None and camera is not None:
             raise UserError("Got both focal and camera; pass one.")
         photo = image if isinstance(image, Photo) else read_photo(image)
         size = photo.pixels.shape[:2]
-        camera = camera or self.camera(size, photo.focal if focal is None else focal)
+        focal = photo.focal if focal is None else focal
+        camera = self.camera(size, focal) if camera is None else fit_camera(camera, size)
         shape = self.framing.shape_for(size, camera)
         self.check_guides(bool(guides))
         maps = {name: check_map(np.asarray(guides.get(name)), f"guides[{name!r}]") for name in GUIDES} if guides else {}
@@ -128,12 +131,13 @@ class Predictor:
             self._compiled.add(images.shape)
         return depth
 
-    def apply(self, images: Shaped[Array, "b h w 3"], focal: float | None = None) -> Float[Array, "b h w"]:
+    def apply(self, images: Shaped[Array, "b h w 3"], focal: Focal | None = None) -> Float[Array, "b h w"]:
         """The call as a pure function, for your own `jit`, `vmap` or `grad`. `focal` is static.
 
         uint8 gives the call's very result. Floats from 0 to 1 are resized without rounding, so they have gradients.
         """
         self.check_guides(False)
+        _check_batch(images)
         batch, height, width, _ = images.shape
         camera = self.camera((height, width), focal)
         shape = self.framing.shape_for((height, width), camera)
@@ -145,14 +149,26 @@ class Predictor:
         depth = jnp.maximum(depth * self.framing.depth_scale((height, width), camera), NEAREST)
         return jax.image.resize(depth, (batch, height, width), "bilinear", antialias=False)
 
-    def camera(self, size: Size, focal: float | None) -> Camera:
-        return self.framing.assumed_camera(size) if focal is None else Camera.centred(focal, size)
+    def camera(self, size: Size, focal: Focal | None) -> Camera:
+        return self.framing.assumed_camera(size) if focal is None else focal_camera(focal, size)
 
     def check_guides(self, given: bool) -> None:
         if self.needs_guides and not given:
             raise UserError("This model was trained on guides from files, and needs labels and edges. Pass --guides.")
         if given and not self.needs_guides:
             raise UserError("This model was not trained on guides from files. Leave out --guides.")
+
+
+def _check_batch(images: Any) -> None:
+    if images.ndim != 4 or images.shape[-1] != 3:
+        raise UserError(f"The images have shape {images.shape}; expected (batch, height, width, 3), channels last.")
+    if images.dtype == jnp.uint8:
+        return
+    if not jnp.issubdtype(images.dtype, jnp.floating):
+        raise UserError(f"The images are {images.dtype}; pass uint8, or floats from 0 to 1.")
+    # Under a transformation the values are not known. The margin is for a gradient step or a resize that overshoots.
+    if not isinstance(images, jax.core.Tracer) and np.any(np.abs(np.asarray(images, np.float32) - 0.5) > 0.75):
+        raise UserError("The images lie well outside 0 to 1; pass uint8, or floats from 0 to 1.")
 
 
 def inference_variables(variables: Variables, model: Model) -> Variables:

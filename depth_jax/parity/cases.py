@@ -10,7 +10,7 @@ import skimage.data
 from ml_collections import ConfigDict
 
 from depth_jax.config import check_config, load_config, variants
-from depth_jax.images import read_photo
+from depth_jax.io.images import read_photo
 from depth_jax.model_file import TrainedModel
 from depth_jax.parity import functions, fused
 from depth_jax.parity.checks import Check

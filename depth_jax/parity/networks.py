@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from depth_jax import runtime
 from depth_jax.camera import Framing
-from depth_jax.images import Pixels, resize_photo
+from depth_jax.io.images import Pixels, resize_photo
 from depth_jax.model_file import TrainedModel
 from depth_jax.models import build_model, variable_shapes
 from depth_jax.parity.checks import GRADIENT_TOLERANCE, OUTPUT_TOLERANCE, Check, compare, relative_error

@@ -19,7 +19,7 @@ from depth_jax import runtime
 from depth_jax.camera import Size
 from depth_jax.data.batches import Batch, Table, batches, from_columns, from_records
 from depth_jax.errors import UserError
-from depth_jax.files import PathLike, is_local
+from depth_jax.io.files import PathLike, is_local
 from depth_jax.models import path_of
 from depth_jax.training.cache import cached_views
 from depth_jax.training.hosts import shardings

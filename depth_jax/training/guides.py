@@ -19,9 +19,9 @@ from depth_jax.data.batches import Batch
 from depth_jax.data.encoding import Record
 from depth_jax.errors import UserError
 from depth_jax.evaluation import Scores
-from depth_jax.images import Pixels, resize_photo, resize_truth
 from depth_jax.inference.predictor import inference_variables
-from depth_jax.maps import Maps, read_maps
+from depth_jax.io.images import Pixels, resize_photo, resize_truth
+from depth_jax.io.maps import Maps, read_maps
 from depth_jax.model_file import TrainedModel
 from depth_jax.models import build_model
 from depth_jax.training.task import Task
@@ -72,9 +72,9 @@ class GuideTask(Task):
 
 
 class GuideValidation(Validation):
-    HEADLINE = "pixel_accuracy"
+    HEADLINE, CURVE = "pixel_accuracy", "mean_iou"
 
-    def __call__(self, trained: TrainedModel) -> tuple[Scores, Pixels]:
+    def __call__(self, trained: TrainedModel, before: TrainedModel | None = None) -> tuple[Scores, Pixels]:
         model = build_model(trained.config)
         predict = functools.partial(_predict(model), jax.device_put(inference_variables(trained.variables, model)))
         confusion, hits, strips = np.zeros((CLASSES, CLASSES)), np.zeros((2, 1024)), list[Pixels]()

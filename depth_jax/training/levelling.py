@@ -14,7 +14,7 @@ from depth_jax.camera import ASPECT_STEP, MOST_STEPS, Camera
 from depth_jax.data.encoding import Record
 from depth_jax.data.frames import spread
 from depth_jax.inference.predictor import Predictor
-from depth_jax.maps import GUIDES
+from depth_jax.io.maps import GUIDES
 from depth_jax.model_file import TrainedModel
 
 

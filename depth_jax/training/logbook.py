@@ -5,11 +5,12 @@ import importlib.metadata
 import json
 from typing import Any
 
+import numpy as np
 from etils import epath
 
-from depth_jax import pictures
-from depth_jax.files import is_local, write_text
-from depth_jax.images import Pixels
+from depth_jax.io import pictures
+from depth_jax.io.files import is_local, write_text
+from depth_jax.io.images import Pixels
 from depth_jax.weights import flatten
 
 PICTURE, CURVE, EVENTS = "validation.png", "loss.png", "tensorboard"
@@ -52,9 +53,15 @@ class Logbook(contextlib.AbstractContextManager["Logbook"]):
     def draw_validation(self, picture: Pixels) -> None:
         pictures.save_picture(self._workdir / PICTURE, picture)
 
-    def draw_curve(self) -> None:
-        if losses := {row["step"]: row["loss"] for row in self.rows if "loss" in row}:
-            pictures.save_picture(self._workdir / CURVE, pictures.curve(list(losses), list(losses.values())))
+    def draw_curve(self, score: str | None = None) -> None:
+        """The loss, and beside it the held-out `score`."""
+        rows = sorted(self.rows, key=lambda row: row["step"])
+        curves = {
+            "training loss": {row["step"]: row["loss"] for row in rows if "loss" in row},
+            f"held-out {score}": {row["step"]: row["validation"][score] for row in rows if "validation" in row},
+        }
+        if drawn := [pictures.curve(x, title, max(rows[-1]["step"], 1)) for title, x in curves.items() if x]:
+            pictures.save_picture(self._workdir / CURVE, np.hstack(drawn))
 
     def _rewrite(self) -> None:
         write_text(self._file, "".join(json.dumps(row) + "\n" for row in self.rows))

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
-from depth_jax import pictures
 from depth_jax.data import Dataset
 from depth_jax.data.frames import spread
 from depth_jax.data.records import DataDir, records
-from depth_jax.files import PathLike
+from depth_jax.io import pictures
+from depth_jax.io.files import PathLike
 from depth_jax.training.run import gather
 
 

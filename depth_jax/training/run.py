@@ -9,19 +9,19 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from ml_collections import ConfigDict
 
 from cgn_jax import CGN
 from depth_jax.camera import Framing, Size
 from depth_jax.config import check_config
-from depth_jax.data import Dataset, Frame, open_dataset
+from depth_jax.data import Dataset, Frame, fingerprints, open_dataset
 from depth_jax.data.encoding import DEPTH_LEVELS, Record
-from depth_jax.data.frames import Witness, digest, spread
-from depth_jax.data.records import DataDir, examples, records
+from depth_jax.data.frames import digest, spread
+from depth_jax.data.records import DataDir, examples, identify, records
 from depth_jax.errors import UserError
-from depth_jax.evaluation import Scores
 from depth_jax.inference.predictor import inference_variables
-from depth_jax.maps import GUIDES
+from depth_jax.io.maps import GUIDES
 from depth_jax.model_file import TrainedModel
 from depth_jax.models import Model, Variables, build_model, needs_guide_files
 from depth_jax.pretrained import PRETRAINED, encoder_name
@@ -42,25 +42,46 @@ class Run:
     tutor: Variables | None
     init: TrainedModel | None
     data: dict[str, Any]  # Describes the frames, for the log and the model file.
-    witness: Witness  # Of one of them.
+    frames: dict[str, Any]  # Recognises those that it trains on and those that it holds out, for the model file.
+    cameras: str
+    scales: finetuning.Scales | None = None
+
+    def with_scales(self, scales: finetuning.Scales) -> "Run":
+        task = dataclasses.replace(self.task, framing=self.task.framing.scaled(scales.training))
+        return dataclasses.replace(self, task=task, scales=scales)
+
+    @property
+    def starts(self) -> dict[str, TrainedModel]:
+        """The starting model as it is, and with its scale corrected. Like any result, both assume the new camera."""
+        if not (self.init and self.scales):
+            return {"before": self.init} if self.init else {}
+        before = finetuning.for_new_camera(self.init, self.task.framing)
+        about = before.about | {"data": self.data, "steps": 0, "licences": self._licences} | self.frames
+        framing = before.framing.scaled(self.scales.inference)
+        rescaled = dataclasses.replace(before, framing=framing, max_depth=self.task.max_depth, about=about)
+        return {"before": before, "rescaled": rescaled}
 
     def trained(self, state: TrainState) -> TrainedModel:
         config = self.task.config
         tensors = {name: x for name, x in jax.device_get(state.tensors).items() if name != PROBE}
-        licences: dict[str, Any] = {"data": f"the terms of {self.data['name']}"}
-        if self.init:
-            licences["init"] = self.init.about.get("licences")
-        elif (encoder := encoder_name(config.model)) and config.model.pretrained != "none":
-            licences["backbone"] = f"{PRETRAINED[encoder][0].licence} ({PRETRAINED[encoder][0].repo})"
-        about = {"data": self.data, "steps": int(state.step), "licences": licences, "witness": self.witness}
+        about = {"data": self.data, "steps": int(state.step), "licences": self._licences} | self.frames
         return TrainedModel(config.model, unflatten(tensors), self.task.framing, self.task.max_depth, about)
 
-    def finished(self, state: TrainState, scores: dict[str, Scores]) -> TrainedModel:
-        """The model as its file holds it."""
+    def finished(self, state: TrainState) -> TrainedModel:
+        """The model with a gain for each input shape."""
         trained, config = self.trained(state), self.task.config
         if len(set(config.data.aspects)) > 1 and config.model.name != "guidenet":
             trained = levelled(trained, self.records)
-        return dataclasses.replace(trained, about=trained.about | {"scores": scores})
+        return trained
+
+    @property
+    def _licences(self) -> dict[str, Any]:
+        model, licences = self.task.config.model, dict[str, Any](data=f"the terms of {self.data['name']}")
+        if self.init:
+            licences["init"] = self.init.about.get("licences")
+        elif (encoder := encoder_name(model)) and model.pretrained != "none":
+            licences["backbone"] = f"{PRETRAINED[encoder][0].licence} ({PRETRAINED[encoder][0].repo})"
+        return licences
 
 
 def gather(config: ConfigDict, data_dir: DataDir, dataset: Dataset | None = None) -> Run:
@@ -89,8 +110,6 @@ def gather(config: ConfigDict, data_dir: DataDir, dataset: Dataset | None = None
     is_guide = config.model.name == "guidenet"
     task = (guides.GuideTask if is_guide else Task)(config, model, framing, 0.0, teacher)
     stored = records(dataset, frames, _record_size(task, size), data_dir, aliased=config.augment.aliasing > 0)
-    if init and not is_guide:
-        task = dataclasses.replace(task, framing=finetuning.rescaled(task, init, stored))
     reaches = [float(stored[index]["depth_unit"]) * DEPTH_LEVELS for index in spread(range(len(stored)), 50)]
     task = dataclasses.replace(task, max_depth=float(dataset.max_depth or max(reaches)))
     if config.model.name.startswith("bg") and not init and statistics.median(reaches) > 1.05 * config.model.max_depth:
@@ -105,7 +124,10 @@ def gather(config: ConfigDict, data_dir: DataDir, dataset: Dataset | None = None
         how += ", which have no valid depth to be scored on"
     data = {"name": dataset.name, "frames": len(frames), "held_out": len(held_out), "held_out_by": how}
     data["fingerprint"] = _fingerprint(frames, reaches)
-    return Run(task, stored, validation, tutor, init, data, Witness.of(frames[0]))
+    seen, data["photos_and_depth"] = identify(frames, stored)
+    seen = np.concatenate([seen, fingerprints.trained_on(init.about if init else {})])
+    known = {"trained_on": fingerprints.encode(seen), "held_out": [frame.key for frame in scored]}
+    return Run(task, stored, validation, tutor, init, data, known, dataset.cameras)
 
 
 def _teacher(config: ConfigDict) -> tuple[Teacher | None, Variables | None]:

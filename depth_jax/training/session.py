@@ -1,6 +1,7 @@
 """One stretch of a run: from a checkpoint to the end, or to an interruption."""
 
 import contextlib
+import dataclasses
 import logging
 import math
 import time
@@ -15,10 +16,9 @@ from tqdm.auto import tqdm
 
 from depth_jax.errors import UserError
 from depth_jax.evaluation import Scores
-from depth_jax.model_file import FILE_NAME
+from depth_jax.model_file import FILE_NAME, TrainedModel
 from depth_jax.models import dtype_of, path_of
-from depth_jax.training import feed, hosts
-from depth_jax.training.finetuning import unimproved
+from depth_jax.training import feed, hosts, verdicts
 from depth_jax.training.logbook import EVENTS, Logbook
 from depth_jax.training.run import Run
 from depth_jax.training.step import TrainState
@@ -49,12 +49,20 @@ class Session:
             self.book.note_environment(facts)
             logger.info("Computing in %(dtype)s on %(devices)d x %(device)s, on the %(path)s path.", facts)
             logger.info("Training on %(frames)d frames of %(name)s; %(held_out)d held out (%(held_out_by)s).", run.data)
+            logger.info("%s", run.cameras)
             if latest:
                 logger.info("Resuming from step %d.", latest)
         with hosts.together():
-            if self.book and run.init and run.validation and not latest:
-                scores, picture = run.validation(run.init)
-                self.book.log(0, picture, validation=scores)
+            if self.book and run.validation and run.starts and not any("starts" in row for row in self.book.rows):
+                scores = {name: run.validation(model)[0] for name, model in run.starts.items()}
+                self.book.log(0, validation=min(scores.values(), key=run.validation.badness), starts=scores)
+        # Without the log of their scores, the best checkpoint would be deleted like any other.
+        if hosts.largest(bool(self.book and run.validation and not any(row["step"] for row in self.book.rows))):
+            for step in self.checkpoints.steps:
+                state = self.checkpoints.restore(step)
+                with hosts.together():
+                    if self.book and run.validation:
+                        self.book.log(step, validation=run.validation(run.trained(state))[0])
         self._choose_best()
 
     def advance(self, state: TrainState) -> TrainState:
@@ -99,26 +107,42 @@ class Session:
         return state
 
     def finish(self, state: TrainState) -> dict[str, Scores]:
-        run, best = self.run, self.checkpoints.best
+        best = self.checkpoints.best
         if best and best != int(state.step):
             state = self.checkpoints.restore(best)
         self.checkpoints.wait()
         scores: dict[str, Scores] = {}
         with hosts.together():
             if self.book:
-                if run.validation:
-                    validated = self._validated()
-                    scores = {"validation": validated[best or 0], **run.validation.baselines(run.records)}
-                    scores |= {"before": validated[0]} if run.init else {}
-                    kept = f"step {best}" if best else "the starting model"
-                    logger.info("Keeping %s, the best on the held-out frames.", kept)
-                start = run.init if best == 0 else None
-                model = unimproved(start, run.task.framing) if start else run.finished(state, scores)
+                model, scores = self._kept(state, self.book)
                 model.save(self.path / FILE_NAME)
-                if run.validation and best != self.options.steps:  # The picture is still of the last step.
-                    self.book.draw_validation(run.validation(model)[1])
                 (self.path / VIEWS).rmtree(missing_ok=True)
         return scores
+
+    def _kept(self, state: TrainState, book: Logbook) -> tuple[TrainedModel, dict[str, Scores]]:
+        """The best candidate, which may be one of the run's starts, and the held-out scores of it and its rivals."""
+        run, validation = self.run, self.run.validation
+        if not validation:
+            return run.finished(state), {}
+        starts: dict[str, Scores] = next((row["starts"] for row in book.rows if "starts" in row), {})
+        if self.checkpoints.best == 0:
+            name = min(starts, key=lambda name: validation.badness(starts[name]))
+            model, kept = run.starts[name], "the starting model" + ", rescaled" * (name == "rescaled")
+        else:
+            model, kept = run.finished(state), f"step {int(state.step)}"
+        own, picture = validation(model, run.starts.get("before"))
+        scores = {
+            "validation": starts[name] if self.checkpoints.best == 0 else own,
+            **starts,
+            **validation.baselines(run.records),
+        }
+        book.draw_validation(picture)
+        if verdicts.has_failed(scores):
+            logger.warning("Keeping %s, although it failed to beat the mean depth map.", kept)
+        else:
+            logger.info("Keeping %s, the best on the held-out frames.", kept)
+        about = model.about | {"scores": scores, "held_out": run.frames["held_out"]}
+        return dataclasses.replace(model, about=about), scores
 
     def _record(self, state: TrainState, row: dict[str, Any], bar: tqdm, *, validates: bool, saves: bool) -> None:
         """The log is written first, so that a checkpoint never lacks its line."""
@@ -132,9 +156,9 @@ class Session:
             if self.book:
                 picture = None
                 if validates and validation:
-                    row["validation"], picture = validation(self.run.trained(state))
+                    row["validation"], picture = validation(self.run.trained(state), self.run.starts.get("before"))
                 self._log(step, row, picture, bar, aloud=validates)
-                self.book.draw_curve()
+                self.book.draw_curve(validation.CURVE if validation else None)
         self.checkpoints.wait()  # The save before this one may still be deciding what to delete.
         self._choose_best(step)
         self.checkpoints.save(state)
@@ -163,9 +187,10 @@ class Session:
         if not math.isfinite(value):
             saved = max(self.checkpoints.steps, default=None)
             kept = f"The checkpoint of step {saved} is intact" if saved else "Nothing was saved"
+            clip = "" if self.run.task.config.optimizer.clip_norm else " or set optimizer.clip_norm=1"
             raise UserError(
                 f"{what} is {float(value)} at step {step}, most likely from too high a rate. {kept}. "
-                "In a new --workdir, lower optimizer.learning_rate or set optimizer.clip_norm=1."
+                f"In a new --workdir, lower optimizer.learning_rate{clip}."
             )
 
     def _profiled(self, steps: tqdm, start: int) -> Iterator[int]:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from depth_jax import pictures
 from depth_jax.data import Example
 from depth_jax.data.encoding import Record
 from depth_jax.data.frames import spread
 from depth_jax.evaluation import Scores, from_model, score
-from depth_jax.images import Pixels
 from depth_jax.inference.predictor import Predictor
+from depth_jax.io import pictures
+from depth_jax.io.images import Pixels
 from depth_jax.model_file import TrainedModel
 
 MOST_FRAMES = 200
@@ -21,13 +21,14 @@ MOST_FRAMES = 200
 class Validation:
     frames: Sequence[Example]
 
-    HEADLINE = "d1"
+    HEADLINE, CURVE = "d1", "rmse_log"
 
-    def __call__(self, trained: TrainedModel) -> tuple[Scores, Pixels]:
-        """The scores, and a picture of a few frames."""
-        predict, shown = from_model(Predictor(trained, specialize=False)), spread(self.frames, 4)
-        rows = [(example.image, example.depth, predict(example)) for example in shown]
-        return score(predict, self.frames), pictures.comparison(rows, [example.name for example in shown])
+    def __call__(self, trained: TrainedModel, before: TrainedModel | None = None) -> tuple[Scores, Pixels]:
+        """The scores, and a picture of a few frames, with a column for the model `before` if there is one."""
+        models, shown = ({"before": before} if before else {}) | {"model": trained}, spread(self.frames, 4)
+        columns = [from_model(Predictor(model, specialize=False)) for model in models.values()]
+        rows = [(example.image, example.depth, *(predict(example) for predict in columns)) for example in shown]
+        return score(columns[-1], self.frames), pictures.comparison(rows, [x.name for x in shown], list(models))
 
     @staticmethod
     def badness(scores: Scores) -> float:

@@ -13,14 +13,14 @@ from jax.sharding import Sharding
 
 from depth_jax.configs.base import DEFAULTS
 from depth_jax.errors import UserError, some
-from depth_jax.files import DRAFT, is_local, write_text
+from depth_jax.io.files import DRAFT, is_local, write_text
 from depth_jax.model_file import FILE_NAME
 from depth_jax.training import hosts
 from depth_jax.training.step import TrainState
 from depth_jax.weights import flatten
 
 FORMAT_VERSION = 1
-VIEWS, STAGES = "views", "stages"
+VIEWS, STAGES, SCALES = "views", "stages", "scales.json"
 # These may differ when a run resumes, since the weights do not depend on them.
 INCIDENTAL = (
     *("train/checkpoint_every", "train/log_every", "train/validate_every", "train/profile_steps"),
@@ -107,7 +107,7 @@ def _record(path: epath.Path, settings: dict[str, Any]) -> None:
         try:
             old = json.loads(record.read_text())
             version = old["format_version"]
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             raise UserError(f"{path} holds files that are not a run's. Choose a new or empty --workdir.") from None
         if version > FORMAT_VERSION:
             raise UserError(f"{path} has format version {version}; upgrade depth-jax to open it.")
@@ -123,4 +123,5 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     # A setting that is newer than the run had its default.
     old, new = flatten({"config": json.loads(json.dumps(DEFAULTS))}) | flatten(old), flatten(new)
     changed = [key for key in old if old[key] != new.get(key) and key.removeprefix("config/") not in INCIDENTAL]
-    return [f"{key.replace('/', '.')} was {old[key]!r}, not {new.get(key)!r}" for key in changed]
+    plainly = {"data/photos_and_depth": "its photos or depth maps have changed"}
+    return [plainly.get(key, f"{key.replace('/', '.')} was {old[key]!r}, not {new.get(key)!r}") for key in changed]

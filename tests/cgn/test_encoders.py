@@ -121,12 +121,16 @@ def test_every_missing_extra_and_misshapen_tensor_is_reported():
 
 def test_a_download_with_the_wrong_checksum_is_refused(tmp_path):
     (tmp_path / "weights").write_bytes(b"tampered")
-    patch = mock.patch("huggingface_hub.hf_hub_download", return_value=tmp_path / "weights")
+    patch = mock.patch.multiple(
+        "huggingface_hub", get_hf_file_metadata=str, hf_hub_download=lambda *_, **__: tmp_path / "weights"
+    )
     with patch, pytest.raises(UserError, match="checksum"):
         Backbone("owner/repo", sha256="0" * 64).download("")
 
 
 def test_weights_that_cannot_be_had_stop_with_both_ways_out():
-    patch = mock.patch("huggingface_hub.hf_hub_download", side_effect=ConnectionError)
+    patch = mock.patch.multiple(
+        "huggingface_hub", get_hf_file_metadata=str, hf_hub_download=mock.Mock(side_effect=ConnectionError)
+    )
     with patch, pytest.raises(UserError, match=r"densenet161.*pretrained=FILE.*pretrained=none"):
         find_pretrained("densenet161", "hub")

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from cgn_jax import CGN, fold
+from bgrid_jax import BGUNet
+from cgn_jax import CGN, CSR, CocktailDecoder, encoders, fold
 from cgn_jax.blocks import InvertedResidual
 from depth_jax.parity.samples import random_tensors
 from depth_jax.weights import flatten, unflatten
@@ -54,3 +55,18 @@ def test_the_default_network_is_proposed2_and_gives_float32_at_the_input_size():
 def test_a_size_that_32_does_not_divide_is_refused_with_one_that_it_does():
     with pytest.raises(ValueError, match=r"100x224.*96x224"):
         CGN().init(jax.random.key(0), jnp.zeros((1, 100, 224, 3)), train=False)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (CGN(decoder=CocktailDecoder(CSR(branch="dense"))), "dense3"),
+        (CGN(encoders.DINOv2(taps=(1,))), "TokenNeck"),
+        (CGN(encoders.MobileNetV2(kernels="fast")), "'auto'"),
+        (BGUNet(color="RGB"), "'gray'"),
+        (BGUNet(features="sum"), "'mean'"),
+    ],
+)
+def test_a_mistaken_option_builds_no_other_network(model, message):
+    with pytest.raises(ValueError, match=message):
+        jax.eval_shape(functools.partial(model.init, train=False), jax.random.key(0), jnp.zeros((1, 32, 32, 3)))

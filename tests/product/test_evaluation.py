@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 
 import numpy as np
@@ -6,9 +7,12 @@ import pytest
 from PIL import Image
 
 from depth_jax import evaluate
-from depth_jax.data import Example, open_dataset
+from depth_jax.data import Example, open_dataset, rooms
+from depth_jax.data.fingerprints import Memory, encode, fingerprint
 from depth_jax.evaluation import from_model, score
+from depth_jax.model_file import shipped_models
 from depth_jax.protocols import NYU_SIZE, PROTOCOLS, FastDepth
+from depth_jax.weights import read_tensors
 
 
 def scored(prediction, truth, protocol):
@@ -51,6 +55,7 @@ def test_another_tools_predictions_are_scored(cli, folder, predictions, tmp_path
     assert cli("eval", "--predictions", predictions, "--data", folder, "--json", tmp_path / "scores.json").status == 0
     scores = json.loads((tmp_path / "scores.json").read_text())
     assert (scores["protocol"], scores["images"], scores["d1"]) == ("whole-frame", 6, 1)
+    assert (scores["model"], scores["data"], scores["split"]) == (str(predictions), str(folder), "test")
     assert scores["abs_rel"] == pytest.approx(0.1, abs=1e-5)
     assert (scores["truth"], scores["crop"], scores["cap"], scores["align"], scores["flip"]) == (
         "raw",
@@ -63,7 +68,7 @@ def test_another_tools_predictions_are_scored(cli, folder, predictions, tmp_path
     assert np.mean([float(row["rmse"]) for row in rows]) == pytest.approx(scores["rmse"])
     assert Image.open(tmp_path / "scores_worst.png").width == 960
     aligned = cli("eval", "--predictions", predictions, "--data", folder, "--align", "median").out
-    assert "median alignment, so not metric" in aligned and " 0.000 " in aligned
+    assert "median alignment, so not metric" in aligned and " 0.000 " in aligned and "rmse (m)" in aligned
 
 
 def test_a_frames_name_stays_text_in_the_table(folder, predictions, tmp_path):
@@ -75,7 +80,12 @@ def test_a_frames_name_stays_text_in_the_table(folder, predictions, tmp_path):
 
 @pytest.mark.parametrize(
     ("array", "words"),
-    [(None, ["lacks"]), (np.full((4, 4), np.nan), ["NaN"]), (np.ones((4, 4), np.uint16), ["uint16", "metres"])],
+    [
+        (None, ["lacks"]),
+        (np.full((4, 4), np.nan), ["NaN"]),
+        (np.ones((4, 4), np.uint16), ["uint16", "metres"]),
+        (np.ones((160, 120)), ["transposed"]),
+    ],
 )
 def test_a_bad_prediction_is_named(cli, folder, predictions, array, words):
     (predictions / "0003.npy").unlink() if array is None else np.save(predictions / "0003.npy", array)
@@ -96,7 +106,41 @@ def test_a_protocol_refuses_data_that_it_is_not_defined_on(cli, folder, predicti
 
 def test_predict_then_eval_equals_eval_of_the_model(cli, folder, tiny, tmp_path):
     cli("predict", folder / "rgb", "--model", "indoor-tiny", "--out", tmp_path / "out", "--focal", 130)
-    assert evaluate(data=folder, predictions=tmp_path / "out") == pytest.approx(evaluate(tiny, folder))
+    saved = evaluate(data=folder, predictions=tmp_path / "out")
+    assert saved | {"model": "a Predictor"} == pytest.approx(evaluate(tiny, folder))
+
+
+def test_centimetres_are_not_scored_as_metres(cli, folder):
+    for path in list(folder.glob("depth/*")):
+        np.save(path.with_suffix(".npy"), np.float32(Image.open(path)) / 20)
+        path.unlink()
+    (folder / "dataset.json").write_text('{"fx": 130}')
+    assert cli("eval", "--model", "indoor-tiny", "--data", folder).refused("times as far", "centimetres")
+    tune = "train", "--config", "finetune", "--init", "indoor-tiny", "--data", folder, "--workdir", folder / "run"
+    assert cli(*tune).refused("times as far", "centimetres")
+
+
+def test_two_models_are_not_scored_as_one(cli, folder):
+    assert cli("eval", "--model", "indoor-tiny", "--model", "indoor-base", "--data", folder).refused("twice")
+
+
+def test_fastdepths_protocol_states_its_crop():
+    assert "rows 21:459 and columns 27:611" in PROTOCOLS["nyu-fastdepth"].pixels
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_photo_is_recognised_resized_and_compressed_again_but_another_is_not(seed):
+    photo, others = rooms.render(seed)[0], [rooms.render(100 + index)[0] for index in range(10)]
+    memory = Memory({"trained_on": encode(np.stack([fingerprint(photo)]))})
+    Image.fromarray(photo).resize((200, 150)).save(file := io.BytesIO(), "JPEG", quality=85)
+    assert np.asarray(Image.open(file)) in memory and not any(other in memory for other in others)
+
+
+@pytest.mark.parametrize("name", ["indoor-tiny", "indoor-base"])
+def test_a_shipped_model_knows_its_training_frames_and_no_test_frame(real_data, name):
+    memory = Memory(json.loads(read_tensors(shipped_models()[name])[1]["depth_jax"])["about"])
+    frames = open_dataset(real_data / "nyu-labeled").frames[::5]
+    assert [frame.load()[0] in memory for frame in frames] == [frame.split == "train" for frame in frames]
 
 
 def test_indoor_tiny_keeps_its_accuracy_on_a_sample_of_real_frames(real_data, tiny):

@@ -56,6 +56,24 @@ def test_damaged_foreign_and_newer_files_get_a_message(tmp_path):
             TrainedModel.load(path)
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"framing": {"size": [10**6, 10**6]}},
+        {"framing": {"gains": [float("nan")] * 9}},
+        {"framing": {"fx": 0}},
+        {"model": {"guides": {"size": [10**6, 10**6]}}},
+    ],
+)
+def test_a_file_with_impossible_settings_is_refused(tmp_path, change):
+    tensors, metadata = read_tensors(shipped_models()["indoor-tiny"])
+    card = json.loads(metadata["depth_jax"])
+    for text in (json.dumps(card | {key: card[key] | value for key, value in change.items()}), "[" * 100_000):
+        safetensors.numpy.save_file(tensors, tmp_path / "model.safetensors", {"depth_jax": text})
+        with pytest.raises(UserError, match="not a depth-jax model file"):
+            TrainedModel.load(tmp_path)
+
+
 def test_an_unknown_model_lists_the_shipped_ones():
     with pytest.raises(UserError, match="indoor-base, indoor-tiny"):
         TrainedModel.load("indoor-huge")

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 
 from depth_jax.data.frames import Dataset, Source
-from depth_jax.data.layouts import folder, kitti, nyu, nyu_pictures
+from depth_jax.data.layouts import captures, folder, kitti, nyu, nyu_pictures
 
 READERS: dict[str, Callable[[Source], Dataset | None]] = {
-    "your own rgb/ and depth/": folder.read,
+    "nerfstudio's transforms.json, with depth": captures.read_nerfstudio,
+    "TUM's rgb.txt and depth.txt": captures.read_tum,
+    "your own rgb/, images/ or color/, and depth/": folder.read,
     "NYU's labelled .mat": nyu.read_mat,
     "FastDepth's .h5 folders": nyu.read_h5,
     "a prepared TFDS nyu_depth_v2": nyu.read_tfds,

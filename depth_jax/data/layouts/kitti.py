@@ -10,10 +10,10 @@ from typing import NamedTuple
 from depth_jax.camera import Camera, Size
 from depth_jax.data.frames import Dataset, Frame, Source, stamp
 from depth_jax.data.layouts import lidar
-from depth_jax.data.layouts.search import find, load_pngs, refuse_list
-from depth_jax.data.tables import read_list
+from depth_jax.data.layouts.search import find, load_pair, refuse_list
 from depth_jax.errors import UserError, some
-from depth_jax.images import open_image
+from depth_jax.io.images import open_image
+from depth_jax.io.tables import read_list
 
 SCALE = 256.0
 DRIVE = r"\d{4}_\d\d_\d\d_drive_\d{4}_sync"
@@ -84,10 +84,13 @@ def read_drives(source: Source) -> Dataset | None:
                 sizes[shot.drive] = image.height, image.width
         if truth != "annotated":
             files = lidar.files(photo)
+            if not source.split_file and not files[0].exists():
+                left_out["with no lidar scan"].append(str(shot))
+                continue
             load = functools.partial(lidar.load, photo, *files, side=shot.side, forward=truth == "lidar-forward")
             stamped = stamp(photo, *files, truth=truth)
         elif shot in annotated:
-            load = functools.partial(load_pngs, photo, annotated[shot], source.depth_scale or SCALE)
+            load = functools.partial(load_pair, photo, annotated[shot], source.depth_scale or SCALE)
             stamped = stamp(photo, annotated[shot], scale=source.depth_scale)
         elif source.split_file:
             raise UserError(f"{source.path} lacks the annotated depth of {shot}, which {source.split_file} lists.")
@@ -109,7 +112,7 @@ def read_selection(source: Source) -> Dataset | None:
     for photo in find(folder / "image", rf"{DRIVE}_image_.*\.png", 1):
         drive = photo.name.partition("_image_")[0]
         depth = folder / "groundtruth_depth" / photo.name.replace("_image_", "_groundtruth_depth_", 1)
-        load, camera = functools.partial(load_pngs, photo, depth, scale), Camera.centred(_camera(drive).fx, size)
+        load, camera = functools.partial(load_pair, photo, depth, scale), Camera.centred(_camera(drive).fx, size)
         frames.append(Frame(photo.stem, size, size, camera, load, stamp(photo, depth, scale=scale), "test", drive))
     if not frames:
         raise UserError(f"{folder / 'image'} holds no photos.")

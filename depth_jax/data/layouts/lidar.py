@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from depth_jax.errors import UserError
-from depth_jax.images import Depth, Pixels, read_photo
+from depth_jax.io.images import Depth, Pixels, read_photo
 
 
 def files(photo: Path) -> tuple[Path, Path, Path]:

@@ -17,8 +17,8 @@ from depth_jax.camera import Camera
 from depth_jax.data.frames import Dataset, Frame, Source, stamp
 from depth_jax.data.layouts.search import find, refuse_list
 from depth_jax.errors import UserError
-from depth_jax.images import Depth, Pixels, open_image, read_photo
-from depth_jax.maps import to_metres
+from depth_jax.io.images import Depth, Pixels, open_image, read_photo
+from depth_jax.io.maps import to_metres
 
 SIZE = (480, 640)
 CAMERA = Camera(518.8579, 519.4696, 325.5824, 253.7362)

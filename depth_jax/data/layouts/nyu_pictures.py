@@ -9,10 +9,10 @@ from pathlib import Path
 
 from depth_jax.data.frames import Dataset, Source, stamp
 from depth_jax.data.layouts import nyu
-from depth_jax.data.layouts.search import find, load_pngs
-from depth_jax.data.tables import read_list
+from depth_jax.data.layouts.search import find, load_pair
 from depth_jax.errors import UserError, some
-from depth_jax.images import Depth, Pixels
+from depth_jax.io.images import Depth, Pixels
+from depth_jax.io.tables import read_list
 
 MILLIMETRES = 1000.0
 EIGHT_BITS = 25.5  # DenseDepth's training frames put 10 m at 255.
@@ -29,7 +29,7 @@ def read_bts(source: Source) -> Dataset | None:
     frames, scale = [], source.depth_scale or MILLIMETRES
     for photo in _listed(photos, source):
         depth = photo.with_name(photo.stem.replace("rgb", "sync_depth") + ".png")
-        load, stamped = functools.partial(load_pngs, photo, depth, scale), stamp(photo, depth, scale=scale)
+        load, stamped = functools.partial(load_pair, photo, depth, scale), stamp(photo, depth, scale=scale)
         frames.append(nyu.file_frame(photo, load, stamped, is_test=photo.parent.parent.name.lower() == "test"))
     return nyu.dataset("BTS", frames, "raw")
 
@@ -54,7 +54,7 @@ def read_densedepth(source: Source) -> Dataset | None:
             load = functools.partial(_load_zipped, *opened, photo, depth, scale)
             stamped = stamp(of=(opened, photo, scale))
         else:
-            load, stamped = functools.partial(load_pngs, photo, depth, scale), stamp(photo, depth, scale=scale)
+            load, stamped = functools.partial(load_pair, photo, depth, scale), stamp(photo, depth, scale=scale)
         frames.append(nyu.file_frame(photo, load, stamped, is_test=is_test))
     return nyu.dataset("DenseDepth", frames, "filled")
 
@@ -86,4 +86,4 @@ def _load_zipped(archive: Path, stamp: str, photo: Path, depth: Path, scale: flo
         except (KeyError, zipfile.BadZipFile, zlib.error) as error:
             raise UserError(f"{path} is missing or damaged.") from error
 
-    return load_pngs(photo, depth, scale, (read(photo), read(depth)))
+    return load_pair(photo, depth, scale, (read(photo), read(depth)))

@@ -10,8 +10,8 @@ import numpy as np
 
 from depth_jax.data.frames import Source
 from depth_jax.errors import UserError
-from depth_jax.images import Depth, Pixels, open_image, read_photo
-from depth_jax.maps import read_map, to_metres
+from depth_jax.io.images import Depth, Pixels, open_image, read_photo
+from depth_jax.io.maps import read_map, to_metres
 
 
 def find(root: Path, pattern: str, levels: int) -> Iterator[Path]:
@@ -30,12 +30,12 @@ def refuse_list(source: Source, layout: str) -> None:
         raise UserError(f"{layout} fixes its own splits. Leave out --split-file.")
 
 
-def load_pngs(
+def load_pair(
     photo: Path, depth: Path, scale: float, contents: tuple[bytes, bytes] | None = None
 ) -> tuple[Pixels, Depth]:
-    """A photo and its depth picture, from files or from their `contents`."""
+    """A photo and its depth map, from files or from their `contents`."""
     stored = read_map(depth, contents and contents[1])
     if stored.dtype == np.uint8 and scale > 100:
-        raise UserError(f"{depth} has 8 bits, where this layout has 16. It was converted with loss; fetch it again.")
+        raise UserError(f"{depth} has 8 bits, too few for {scale:g} units a metre. It was converted with loss.")
     with open_image(photo, contents and io.BytesIO(contents[0])) as image:
         return read_photo(image).pixels, to_metres(stored, scale)

@@ -21,10 +21,16 @@ TABLE = "name,split,scene\n" + "".join(",".join(row) + "\n" for row in ROWS)
         "My frames,,\n\n" + TABLE.replace("\n", "\n,,\n"),
         TABLE.replace("000", ""),
         TABLE.replace(",t", ".png,t"),
+        TABLE.replace("\n0", "\nrgb/0"),
+        TABLE.replace(",", " "),
+        "Scene list\n" + TABLE + "# the end\n",
+        TABLE.replace("name,split,scene", "Filename,Set,Room").replace("train", "training"),
+        TABLE.replace("split,scene", "is_test,scene_id").replace(",train", ",0").replace(",test", ",TRUE"),
     ],
 )
-def test_frames_csv_reads_the_same_however_it_was_saved(folder, text):
-    (folder / "frames.csv").write_bytes(text.encode())
+@pytest.mark.parametrize("name", ["frames.csv", "Frames.tsv", "frames.csv.txt"])
+def test_frames_csv_reads_the_same_however_it_was_saved(folder, text, name):
+    (folder / name).write_bytes(text.encode())
     assert [(frame.name, frame.split, frame.scene) for frame in open_dataset(folder).frames] == ROWS
 
 
@@ -39,18 +45,30 @@ def test_frames_csv_reads_the_same_however_it_was_saved(folder, text):
         ("dataset.json", "{", "not valid JSON"),
         ("dataset.json", '{"depthscale": 1000}', "unknown key 'depthscale'"),
         ("dataset.json", '{"depth_scale": "mm"}', "expected a number"),
-        ("frames.csv", "file,split\n", "no header line"),
+        ("frames.csv", "label,split\n", "no header line"),
         ("frames.csv", TABLE.replace("0006", "0007"), "'0007', which matches no photo"),
         ("frames.csv", TABLE[: TABLE.index("0006")], "no row for 0006"),
-        ("frames.csv", TABLE.replace("split", "set"), "headed 'set'"),
+        ("frames.csv", TABLE.replace("split", "use"), "headed 'use'"),
+        ("frames.csv", TABLE.replace("2,train,room1", "2,train,"), "no scene for 0002"),
+        ("frames.xlsx", "PK", "Save it as frames.csv"),
+        ("dataset.json", "[" * 100_000, "nested too deeply"),
+        ("dataset.json", '{"depth_scale": "1,000"}', "thousands"),
         ("frames.csv", TABLE.replace("test", "tset"), "'tset'"),
         ("frames.csv", TABLE.replace("room3", "room1"), "both in and out of train: room1"),
     ],
+    ids=lambda value: str(value)[:30],
 )
 def test_a_faulty_folder_is_refused_with_the_cause(folder, name, content, message):
     (folder / name).unlink() if content is None else (folder / name).write_text(content)
     with pytest.raises(UserError, match=message):
         open_dataset(folder)
+
+
+def test_columns_and_files_that_are_not_read_are_named(folder, cli):
+    (folder / "frames.csv").write_text(TABLE.replace("scene", "place"))
+    (folder / "camera.yaml").touch()
+    out = cli("eval", "--model", "indoor-tiny", "--data", folder).out
+    assert "columns place" in out and "Not read: camera.yaml" in out
 
 
 def test_depth_of_another_view_or_in_colour_is_refused(folder):

@@ -18,7 +18,7 @@ from tensorflow_datasets.proto import tf_example_pb2
 from depth_jax import UserError
 from depth_jax.data import open_dataset, records, rooms
 from depth_jax.data.layouts import kitti
-from depth_jax.images import resize_photo, resize_truth
+from depth_jax.io.images import resize_photo, resize_truth
 
 PHOTO, DEPTH = resize_photo(rooms.render(0)[0], (480, 640)), resize_truth(rooms.render(0)[1], (480, 640))
 RAW = np.where(np.arange(640) < 50, np.float32(0), DEPTH)
@@ -192,6 +192,8 @@ def test_lidar_lands_a_pixel_up_and_left_and_the_nearest_point_wins(tmp_path):
     (day / TEST / "velodyne_points/data").mkdir(parents=True)
     scan = np.float32([[10.25, -1, 0.5, 0], [20.25, -2, 1, 0], [-5, 0, 0, 0], [3, 50, 0, 0]])
     scan.tofile(day / TEST / "velodyne_points/data/0000000000.bin")
+    save(day / TEST / "image_02/data/0000000001.png", PHOTO[:48, :64])
+    assert open_dataset(tmp_path).left_out == {"with no lidar scan": [f"{TEST}_0000000001_image_02"]}
     for truth, metres in ((None, 10.0), ("lidar-forward", 10.25)):
         depth = open_dataset(tmp_path, truth=truth).frames[0].load()[1]
         assert depth[14, 39] == metres == depth.sum()

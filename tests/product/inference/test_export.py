@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from depth_jax.data import rooms
-from depth_jax.images import resize_photo
 from depth_jax.inference import exporting
+from depth_jax.io.images import resize_photo
 from depth_jax.resampling import resample
 
 PHOTO = resize_photo(rooms.render(0)[0], (480, 640))
@@ -49,4 +49,4 @@ def test_an_export_that_differs_is_not_written(cli, tmp_path, monkeypatch, kind)
     write, *needs = exporting.FORMATS[kind]
     monkeypatch.setitem(exporting.FORMATS, kind, (lambda *a: lambda x: 1.01 * np.asarray(write(*a)(x)), *needs))
     assert cli(*command, tmp_path / "bad").refused("differs")
-    assert [path.name for path in tmp_path.iterdir()] == ["good"]
+    assert {path.name for path in tmp_path.iterdir()} == {"good", ".depth-jax.jsonl"}

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import cv2
 import jax
 import numpy as np
@@ -7,7 +9,7 @@ from PIL import ExifTags, Image
 
 from depth_jax import Predictor, UserError
 from depth_jax.data import rooms
-from depth_jax.images import read_photo, upright_size
+from depth_jax.io.images import read_photo, upright_size
 from depth_jax.model_file import shipped_models
 
 PIXELS = rooms.render(0)[0]
@@ -86,7 +88,7 @@ def test_the_command_writes_metres_and_a_picture_and_carries_on_past_a_bad_file(
     result = cli("predict", folder / "rgb", "--model", "indoor-tiny", "--out", tmp_path / "out")
     assert result.refused("0002.png", "not a readable image")
     assert "5 of 6" in result.out and "assumed" in result.out
-    assert len(list((tmp_path / "out").iterdir())) == 10
+    assert len(list(tmp_path.glob("out/0*"))) == 10
     np.testing.assert_array_equal(np.load(tmp_path / "out/0001.npy"), tiny(PIXELS).depth)
     assert Image.open(tmp_path / "out/0001_color.png").width == 160
 
@@ -97,7 +99,7 @@ def test_no_output_replaces_an_input_or_another_output(cli, folder, tmp_path):
     Image.fromarray(PIXELS).save(folder / "rgb/0002.jpg")
     inputs = (folder / name for name in ("rgb/0002.jpg", "rgb/0002.png", "rgb/0003.png", "depth/0003.png"))
     assert cli("predict", *inputs, "--model", "indoor-tiny", "--save", "npy", "--out", tmp_path / "out").status == 0
-    assert {path.stem for path in tmp_path.glob("out/*")} == {"0002_jpg", "0002_png", "rgb_0003", "depth_0003"}
+    assert {path.stem for path in tmp_path.glob("out/*.npy")} == {"0002_jpg", "0002_png", "rgb_0003", "depth_0003"}
 
 
 @pytest.mark.filterwarnings("ignore:Image size")  # pytest resets the filter that the package sets.
@@ -107,6 +109,21 @@ def test_an_enormous_photo_is_refused_from_its_header(cli, tmp_path):
         file.seek(18)
         file.write(np.int32([17_000, 16_000]).tobytes())
     assert cli("predict", tmp_path / "huge.bmp", "--model", "indoor-tiny", "--out", tmp_path).refused("256 megapixels")
+
+
+def test_a_sliver_of_a_photo_is_drawn_in_little_memory_or_refused(cli, tmp_path):
+    for width in (60_000, 200_000):
+        Image.new("RGB", (width, 1)).save(tmp_path / f"{width}.png")
+    assert cli("predict", tmp_path, "--model", "indoor-tiny", "--out", tmp_path / "out").refused("200000", "65,535")
+    assert Image.open(tmp_path / "out/60000_color.png").size == (60_000, 21)
+
+
+def test_a_first_use_with_no_network_fails_without_waiting(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", mock.Mock(side_effect=ConnectionError))
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download := mock.Mock())
+    with pytest.raises(UserError, match="needs the network once"):
+        Predictor.load("hf:owner/repo")
+    assert not download.called  # It is what would retry.
 
 
 def test_a_batch_gives_each_images_own_result(tiny):
@@ -124,16 +141,9 @@ def test_heic_and_16_bit_copies_give_the_8_bit_photos_depth(tiny, tmp_path):
     assert np.abs(read_photo(tmp_path / "room.HEIC").pixels - np.int16(PIXELS)).mean() < 3
 
 
-def test_a_system_cameras_focal_length_survives_shrinking(tmp_path):
-    exif, tag = Image.Exif(), ExifTags.Base
-    lens = {tag.FocalLength: 24.0, tag.FocalPlaneXResolution: 6000 / 3.6, tag.FocalPlaneResolutionUnit: 3}
-    exif.get_ifd(ExifTags.IFD.Exif).update(lens | {tag.ExifImageWidth: 6000})
-    Image.fromarray(PIXELS).save(tmp_path / "room.jpg", exif=exif)
-    assert read_photo(tmp_path / "room.jpg").focal == pytest.approx(160 * 24 / 36)
-
-
 def test_a_model_loads_from_the_hub(monkeypatch):
     files = {("owner/repo", "model.safetensors", "v2"): shipped_models()["indoor-tiny"]}
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", lambda url: None)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda repo, name, revision: files[repo, name, revision])
     assert Predictor.load("hf:owner/repo@v2").framing.size == (256, 320)
 

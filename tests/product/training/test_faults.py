@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,8 +16,9 @@ from PIL import Image
 
 from depth_jax import load_config
 from depth_jax.cli import main
+from depth_jax.data import rooms
 from depth_jax.model_file import TrainedModel
-from depth_jax.training import feed
+from depth_jax.training import feed, finetuning
 from depth_jax.training.run import gather
 from depth_jax.weights import flatten
 
@@ -81,7 +83,7 @@ def test_a_run_records_itself_and_keeps_the_latest_and_the_best(unbroken):
     assert {"jax", "seed", "device", "devices"} <= json.loads((unbroken / "environment.json").read_text())[0].keys()
     events = b"".join(path.read_bytes() for path in unbroken.glob("tensorboard/events*"))
     assert b"validation/abs_rel" in events and b"PNG" in events
-    assert list(unbroken.glob("tensorboard/**/*.xplane.pb")) and Image.open(unbroken / "loss.png").width == 640
+    assert list(unbroken.glob("tensorboard/**/*.xplane.pb")) and Image.open(unbroken / "loss.png").width == 2 * 640
 
 
 def test_kills_at_random_moments_change_no_bit_and_no_line(cli, unbroken, tmp_path):
@@ -106,7 +108,7 @@ def test_sigterm_saves_first_and_a_full_disk_loses_nothing(cli, unbroken, tmp_pa
 
     # No file may grow past 5 kB: enough for the log, but not for the weights.
     script = "import resource, sys; from depth_jax.cli import main; from depth_jax.training import logbook;"
-    script += "logbook.Logbook.draw_curve = lambda _: resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000));"
+    script += "logbook.Logbook.draw_curve = lambda *_: resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000));"
     full = subprocess.run([sys.executable, "-c", script + "sys.exit(main())", *command(tmp_path)], capture_output=True)
     assert full.returncode == 1 and b"Free some space" in full.stderr, full.stderr  # Among Orbax's threads' own lines.
     assert saved(tmp_path) == kept
@@ -142,7 +144,8 @@ def test_a_loss_that_is_not_finite_stops_with_its_step_and_leaves_the_last_good_
             )
 
     monkeypatch.setattr(feed, "updates", poisoned)
-    assert cli(*command(tmp_path)).refused("nan at step 13", "step 10 is intact", "learning_rate")
+    result = cli(*command(tmp_path, optimizer__clip_norm=1))
+    assert result.refused("nan at step 13", "step 10 is intact", "learning_rate") and "clip_norm" not in result.err
     assert saved(tmp_path) == [10]
 
 
@@ -163,10 +166,56 @@ def test_frames_with_no_depth_do_no_harm(cli, folder, tmp_path):
     assert min(losses) == 0 < max(losses) < 1
 
 
-def test_the_scale_for_fine_tuning_allows_for_batchnorms_new_statistics():
-    """On its old statistics, indoor-tiny puts these rooms at half their distance; on theirs, at about the right one."""
-    run = gather(load_config("finetune", {"init": "indoor-tiny", "data.path": "generated-rooms:12"}), None)
-    assert 0.7 < run.task.framing.gain((256, 320)) < 1.5
+def test_fine_tuning_measures_a_wrong_scale_exactly_and_keeps_it_for_a_resumed_run(tiny, folder, tmp_path):
+    for path in folder.glob("rgb/*"):
+        depth = np.rint(1300 * tiny(path, focal=130).depth).astype(np.uint16)
+        Image.fromarray(depth).save(folder / "depth" / path.name)
+    run = gather(load_config("finetune", {"init": "indoor-tiny", "data.path": str(folder)}), None)
+    scales = finetuning.measure_scales(run.task, run.init, run.records)
+    assert scales.inference == pytest.approx(1.3, rel=0.03)
+    assert finetuning.kept_scales(scales, tmp_path / "scales.json", is_resuming=False) == scales
+    assert finetuning.kept_scales(finetuning.Scales(2, 2), tmp_path / "scales.json", is_resuming=True) == scales
+
+
+def test_a_run_that_loses_to_the_mean_map_says_that_it_failed(cli, tmp_path):
+    result = cli(*command(tmp_path, train__steps=1, model__max_depth=200))
+    assert result.status == 0 and "the best" not in result.out
+    assert result.out.splitlines()[-1].startswith("Training failed")
+    assert (np.asarray(Image.open(tmp_path / "loss.png"))[:, :640] == (0, 0, 128)).all(-1).sum() > 20  # Its one point.
+
+
+def test_a_run_whose_log_was_deleted_finds_its_best_step_again(cli, unbroken, tmp_path):
+    shutil.copytree(unbroken, tmp_path / "run", ignore=shutil.ignore_patterns("metrics.jsonl", "model.*"))
+    assert cli(*command(tmp_path / "run")).status == 0
+    scores = [TrainedModel.load(x).about["scores"]["validation"]["rmse_log"] for x in (tmp_path / "run", unbroken)]
+    assert scores[0] <= scores[1]
+
+
+def test_a_run_knows_its_frames(cli, folder, tmp_path):
+    train, score = (
+        command(tmp_path / "run", folder, train__steps=2),
+        ("eval", "--model", tmp_path / "run", "--data", folder),
+    )
+    assert cli(*train).status == 0
+    assert cli(*score, "--split", "validation", "--json", tmp_path / "again.json").status == 0
+    again, first = (
+        json.loads((tmp_path / "again.json").read_text()),
+        TrainedModel.load(tmp_path / "run").about["scores"],
+    )
+    assert (again["images"], again["rmse"]) == (1, pytest.approx(first["validation"]["rmse"]))
+    Image.fromarray(rooms.render(9)[0]).save(folder / "rgb/0003.png")
+    assert cli(*train).refused("photos or depth maps have changed")
+    for tested, status in ((3, 0), (4, 1), (6, 0)):  # A new photo under an old name, a trained one, and a held-out one.
+        rows = [f"000{n},{'test' if n == tested else 'train'}" for n in range(1, 7)]
+        (folder / "frames.csv").write_text("\n".join(["name,split", *rows]))
+        assert cli(*score).status == status and cli(*score, "--allow-seen").status == 0
+
+
+def test_prepare_takes_the_model_that_fine_tuning_starts_from(cli, folder, tmp_path):
+    result = cli(
+        "prepare", folder, "--config", "finetune", "--init", "indoor-tiny", "--picture", tmp_path / "sheet.png"
+    )
+    assert result.status == 0 and "training with finetune" in result.out
 
 
 def test_fine_tuning_keeps_the_models_size_unless_it_is_given_one(unbroken):
@@ -184,12 +233,10 @@ def test_fine_tuning_takes_the_network_and_keeps_it_if_nothing_beats_it(cli, unb
     (folder / "dataset.json").write_text('{"depth_scale": 100, "fx": 170}')  # Ten times as deep, through another lens.
     assert "before" in finetune("deeper", folder).out
     scores = TrainedModel.load(tmp_path / "deeper").about["scores"]
-    assert scores["validation"]["abs_rel"] < 0.6 * scores["before"]["abs_rel"]
+    assert scores["validation"]["rmse_log"] <= scores["rescaled"]["rmse_log"] < 0.5 * scores["before"]["rmse_log"]
     score = "eval", "--model", tmp_path / "deeper", "--data", folder
     assert cli(*score).refused("trained on", "--split train")  # The folder names no splits.
     assert cli(*score, "--split", "train").status == 0
-    Image.open(folder / "rgb/0002.png").save(folder / "rgb/0001.png")  # Another day's frames may have the same names.
-    assert cli(*score).status == 0
     (folder / "dataset.json").write_text('{"depth_scale": 1000}')
     assert not gather(
         load_config("finetune", {"init": str(unbroken), "data.path": str(folder)}), None
@@ -197,7 +244,7 @@ def test_fine_tuning_takes_the_network_and_keeps_it_if_nothing_beats_it(cli, unb
     (folder / "dataset.json").write_text('{"depth_scale": 1000, "fx": 131}')
     assert "starting model" in finetune("wrecked", folder, "--config.optimizer.learning_rate=100").out
     assert_same_model(tmp_path / "wrecked", unbroken)
-    prediction = np.asarray(Image.open(tmp_path / "wrecked/validation.png"))[:240, 640:]
+    prediction = np.asarray(Image.open(tmp_path / "wrecked/validation.png"))[18:258, 960:]
     assert len(np.unique(prediction)) > 30  # It is the kept model's, not the wreck's flat colour.
     assert TrainedModel.load(tmp_path / "wrecked").framing.assumed_camera((120, 160)).fx == pytest.approx(131)
     assert cli("train", "--config", "finetune", "--data", folder, "--workdir", tmp_path / "none").refused("--init")

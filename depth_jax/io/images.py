@@ -2,8 +2,6 @@
 
 import contextlib
 import importlib.util
-import math
-import numbers
 import os
 import struct
 import warnings
@@ -17,15 +15,31 @@ from PIL import ExifTags, Image, ImageOps
 
 from depth_jax.camera import Size
 from depth_jax.errors import UserError
+from depth_jax.io.exif import exif_focal
 
 Pixels = UInt8[np.ndarray, "h w 3"]
 Depth = Float[np.ndarray, "h w"]
 PhotoLike = str | os.PathLike[str] | Image.Image | np.ndarray
 
 HEIC = (".heic", ".heif")
-SUFFIXES = (".bmp", *HEIC, ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
-FILM_DIAGONAL = math.hypot(36, 24)  # Millimetres.
+SUFFIXES = (
+    ".avif",
+    ".bmp",
+    ".gif",
+    *HEIC,
+    ".jfif",
+    ".jpe",
+    ".jpeg",
+    ".jpg",
+    ".pgm",
+    ".png",
+    ".ppm",
+    ".tif",
+    ".tiff",
+    ".webp",
+)
 MOST_PIXELS = 256_000_000
+LONGEST_SIDE = 65_535
 
 # Pillow's own limit is below what phones now take.
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
@@ -46,8 +60,7 @@ def open_image(path: str | os.PathLike[str], content: Any = None) -> Iterator[Im
         importlib.import_module("pillow_heif").register_heif_opener()
     try:
         with Image.open(content or path) as image:
-            if image.width * image.height > MOST_PIXELS:
-                raise Image.DecompressionBombError
+            check_size((image.height, image.width))
             yield image
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
@@ -68,15 +81,32 @@ def read_photo(source: PhotoLike) -> Photo:
     return Photo(_from_array(np.asarray(source)))
 
 
+def check_size(size: tuple[int, ...]) -> None:
+    """Of a photo, a frame or a map."""
+    if size[0] * size[1] > MOST_PIXELS or max(size) > LONGEST_SIDE:
+        raise UserError(
+            f"The image is {size[1]}x{size[0]}, and the limits are {MOST_PIXELS // 10**6} megapixels and "
+            f"{LONGEST_SIDE:,} pixels a side. Shrink it."
+        )
+
+
+def orientation(image: Image.Image) -> int:
+    """EXIF's code: 1 is upright, up to 4 keeps the sides, and up to 8 swaps them."""
+    code: Any = image.getexif().get(ExifTags.Base.Orientation)
+    return code if code in range(1, 9) else 1
+
+
 def upright_size(image: Image.Image) -> Size:
-    sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-    return (image.width, image.height) if sideways else (image.height, image.width)
+    is_sideways = orientation(image) > 4 and image.format != "TIFF"  # Pillow turns a TIFF's size as it opens it.
+    return (image.width, image.height) if is_sideways else (image.height, image.width)
+
+
+def upright(image: Image.Image) -> Image.Image:
+    return image if orientation(image) == 1 else ImageOps.exif_transpose(image)  # Otherwise it would only be copied.
 
 
 def _from_pillow(image: Image.Image) -> Photo:
-    focal = _exif_focal(image)
-    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # Otherwise it would only be copied.
-        image = ImageOps.exif_transpose(image)
+    focal, image = exif_focal(image), upright(image)
     if image.mode.startswith("I"):  # Pillow's conversion would clip 16-bit grey at 255.
         return Photo(_from_array((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)), focal)
     if image.mode not in ("F", "RGB"):
@@ -84,28 +114,12 @@ def _from_pillow(image: Image.Image) -> Photo:
     return Photo(_from_array(np.asarray(image)), focal)
 
 
-def _exif_focal(image: Image.Image) -> float | None:
-    """From the 35 mm equivalent, or else from the lens and the sensor's resolution, as system cameras record them."""
-    exif, tag = image.getexif().get_ifd(ExifTags.IFD.Exif), ExifTags.Base
-
-    def number(key: int) -> float:
-        return float(value) if isinstance(value := exif.get(key), numbers.Real) and 0 < float(value) < math.inf else 0.0
-
-    if film := number(tag.FocalLengthIn35mmFilm):
-        return film * math.hypot(*image.size) / FILM_DIAGONAL
-    millimetres = {2: 25.4, 3: 10.0, 4: 1.0}.get(int(number(tag.FocalPlaneResolutionUnit)), 25.4)
-    long_side = max(number(tag.ExifImageWidth), number(tag.ExifImageHeight)) or math.inf
-    focal = number(tag.FocalLength) * number(tag.FocalPlaneXResolution) / millimetres * max(image.size) / long_side
-    return focal if focal > 0.1 * max(image.size) else None
-
-
 def _from_array(array: np.ndarray) -> Pixels:
     if array.ndim == 2:
         array = np.stack([array] * 3, axis=-1)
     if array.ndim != 3 or array.shape[-1] not in (3, 4) or not array.size:
         raise UserError(f"The image has shape {array.shape}; expected (height, width, 3), channels last.")
-    if array.shape[0] * array.shape[1] > MOST_PIXELS:
-        raise UserError(f"The image has over {MOST_PIXELS // 10**6} megapixels, which is the limit. Shrink it.")
+    check_size(array.shape[:2])
     array = array[..., :3]
     if array.dtype == np.uint8:
         return array

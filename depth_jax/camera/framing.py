@@ -1,4 +1,4 @@
-"""Cameras, and the rule that ties a model's depth to a focal length.
+"""The rule that ties a model's depth to a focal length.
 
 A room twice as far away looks the same through a lens twice as long. So a network predicts depth as if the
 focal length of its input were f0, the one it was trained at, and metres are that depth times f / f0.
@@ -6,56 +6,15 @@ focal length of its input were f0, the one it was trained at, and metres are tha
 
 import dataclasses
 import math
-from typing import Any
 
+from depth_jax.camera.intrinsics import Camera, Size
 from depth_jax.errors import UserError
-
-Size = tuple[int, int]  # Height, width.
 
 NEAREST = 1e-3  # Metres. Predictions are floored here: a ReLU head can give 0, which everywhere else is a hole.
 STRIDE = 32  # What the sides of a network's input are multiples of.
 ASPECT_STEP = 4 / 3  # From a 4:3 frame, steps of -2, -1 and 1 reach 3:4, a square and 16:9.
 MOST_STEPS = 4
-TYPICAL_FOCAL = 0.8  # In long sides of the frame: a 64 degree view.
-
-
-@dataclasses.dataclass(frozen=True)
-class Camera:
-    """Pinhole intrinsics in pixels, with (0, 0) at the centre of the top left pixel."""
-
-    fx: float
-    fy: float
-    cx: float
-    cy: float
-    assumed: bool = False
-
-    def __post_init__(self) -> None:
-        if not (0 < self.fx < math.inf and 0 < self.fy < math.inf and math.isfinite(self.cx + self.cy)):
-            raise UserError(f"The camera has fx={self.fx}, fy={self.fy}, cx={self.cx}, cy={self.cy}; "
-                            "expected finite numbers of pixels, with fx and fy above 0.")  # fmt: skip
-
-    @classmethod
-    def centred(cls, focal: float, size: Size, *, assumed: bool = False) -> "Camera":
-        return cls(focal, focal, (size[1] - 1) / 2, (size[0] - 1) / 2, assumed)
-
-    @property
-    def focal(self) -> float:
-        return math.sqrt(self.fx * self.fy)
-
-    def resized(self, old: Size, new: Size) -> "Camera":
-        y, x = new[0] / old[0], new[1] / old[1]
-        return Camera(self.fx * x, self.fy * y, (self.cx + 0.5) * x - 0.5, (self.cy + 0.5) * y - 0.5, self.assumed)
-
-    def cropped(self, top: int, left: int) -> "Camera":
-        return dataclasses.replace(self, cx=self.cx - left, cy=self.cy - top)
-
-
-def unproject(depth: Any, camera: Camera) -> Any:
-    """From (..., height, width) metres, in NumPy or JAX, to (..., height, width, 3): x right, y down, z ahead."""
-    xp = depth.__array_namespace__()
-    rows, columns = (xp.arange(side, dtype=depth.dtype) for side in depth.shape[-2:])
-    x, y = (columns - camera.cx) / camera.fx, (rows[:, None] - camera.cy) / camera.fy
-    return xp.stack([x * depth, y * depth, depth], axis=-1)
+MOST_INPUT_PIXELS = 2048 * 2048
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,6 +28,14 @@ class Framing:
     calibrated: bool  # False if the training data named no camera, so that no other can be compared with it.
     # A correction for each input shape, narrowest first. BatchNorm keeps one set of statistics for all of them.
     gains: tuple[float, ...] = (1.0,) * (2 * MOST_STEPS + 1)
+
+    def __post_init__(self) -> None:
+        height, width = self.size
+        if not (type(height) is type(width) is int and min(self.size) > 0 and height * width <= MOST_INPUT_PIXELS):
+            raise UserError(f"The input size is {self.size}; expected whole sides, and no more pixels than 2048x2048.")
+        factors = self.fx, self.fy, self.relative_focal, *self.gains
+        if len(self.gains) != 2 * MOST_STEPS + 1 or not all(1e-6 < x < 1e6 for x in factors):
+            raise UserError(f"The focal lengths and gains are {factors}; expected twelve finite numbers above 0.")
 
     @classmethod
     def of(cls, camera: Camera, frame: Size, size: Size, view: tuple[float, float]) -> "Framing":
@@ -87,6 +54,10 @@ class Framing:
         stretch = ASPECT_STEP ** (steps / 2)
         height, width = (max(round(side / STRIDE), 1) for side in (self.size[0] / stretch, self.size[1] * stretch))
         return STRIDE * height, STRIDE * width
+
+    def scaled(self, factor: float) -> "Framing":
+        """The framing under which every depth is `factor` times as far."""
+        return dataclasses.replace(self, gains=tuple(gain * factor for gain in self.gains))
 
     def gain(self, shape: Size) -> float:
         steps = min(range(-MOST_STEPS, MOST_STEPS + 1), key=lambda steps: (self.shape(steps) != shape, abs(steps)))

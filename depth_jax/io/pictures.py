@@ -1,15 +1,15 @@
 """Depth maps as pictures for people: near is bright, far is dark, holes are grey."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from depth_jax.files import PathLike, write_bytes
-from depth_jax.images import Depth, Pixels, resize_photo, resize_prediction, resize_truth
+from depth_jax.io.files import PathLike, write_bytes
+from depth_jax.io.images import Depth, Pixels, resize_photo, resize_prediction, resize_truth
 
 Range = tuple[float, float]
 
@@ -38,8 +38,8 @@ def colorize(depth: Depth, limits: Range) -> Pixels:
 def with_scale_bar(pixels: Pixels, limits: Range) -> Pixels:
     """Adds a strip below the picture that reads colours off in metres."""
     width = pixels.shape[1]
-    height = max(width // 32, 20)
-    bar = Image.fromarray(colorize(np.tile(np.geomspace(*limits, width), (height, 1)), limits))
+    height = max(min(width // 32, len(pixels)), 20)
+    bar = Image.fromarray(colorize(np.geomspace(*limits, width)[None], limits).repeat(height, axis=0))
     draw, font = ImageDraw.Draw(bar), ImageFont.load_default(0.8 * height)
     for share, anchor, ink in ((0.01, "lm", "black"), (0.5, "mm", "white"), (0.99, "rm", "white")):
         metres = limits[0] * (limits[1] / limits[0]) ** share
@@ -47,17 +47,28 @@ def with_scale_bar(pixels: Pixels, limits: Range) -> Pixels:
     return np.concatenate([pixels, np.asarray(bar)])
 
 
-def comparison(rows: Iterable[tuple[Pixels, Any, Any]], captions: Iterable[str], width: int = 320) -> Pixels:
-    """Photo, truth and prediction side by side, each row on its truth's colour scale."""
-    strips = []
-    for (photo, truth, prediction), text in zip(rows, captions, strict=True):
-        size, limits = (max(round(width * photo.shape[0] / photo.shape[1]), 1), width), depth_range(truth)
-        maps = resize_truth(truth, size), resize_prediction(prediction, size)
+def comparison(
+    rows: Iterable[Sequence[Any]], captions: Iterable[str], titles: Sequence[str], width: int = 320
+) -> Pixels:
+    """Each row is a photo, its truth and some predictions, which `titles` name, on the truth's colour scale."""
+    strips, font = [], ImageFont.load_default(11)
+
+    def label(text: str, height: int) -> Pixels:
+        strip = Image.new("RGB", (width, height))
+        ImageDraw.Draw(strip).text((width // 2, height // 2), text, "white", font, "mm")
+        return np.asarray(strip)
+
+    for (photo, truth, *predictions), text in zip(rows, captions, strict=True):
+        size = min(max(round(width * photo.shape[0] / photo.shape[1]), 1), 4 * width), width
+        maps, limits = (
+            [resize_truth(truth, size), *(resize_prediction(x, size) for x in predictions)],
+            depth_range(truth),
+        )
         panels = [with_scale_bar(colorize(depth, limits), limits) for depth in maps]
-        caption = Image.new("RGB", (width, len(panels[0]) - size[0]))
-        ImageDraw.Draw(caption).text((width - 4, 4), text, "white", ImageFont.load_default(11), "ra")
-        strips.append(np.hstack([np.vstack([resize_photo(photo, size), np.asarray(caption)]), *panels]))
-    return np.vstack(strips)
+        strips.append(
+            np.hstack([np.vstack([resize_photo(photo, size), label(text, len(panels[0]) - size[0])]), *panels])
+        )
+    return np.vstack([np.hstack([label(title, 18) for title in ("photo", "truth", *titles)]), *strips])
 
 
 def contact_sheet(pairs: Sequence[tuple[Pixels, Depth]], width: int = 240, across: int = 3) -> Pixels:
@@ -74,19 +85,23 @@ def contact_sheet(pairs: Sequence[tuple[Pixels, Depth]], width: int = 240, acros
     return with_scale_bar(np.vstack([np.hstack(tiles[i : i + across]) for i in range(0, len(tiles), across)]), limits)
 
 
-def curve(steps: Sequence[int], losses: Sequence[float]) -> Pixels:
-    """The loss against the step, on a logarithmic scale."""
+def curve(values: Mapping[int, float], title: str, last_step: int) -> Pixels:
+    """Values against their step, on a logarithmic scale."""
     picture = Image.new("RGB", (640, 400), "white")
-    draw, font, logs = ImageDraw.Draw(picture), ImageFont.load_default(13), np.log(np.maximum(losses, 1e-9))
+    draw, font, logs = ImageDraw.Draw(picture), ImageFont.load_default(13), np.log(np.maximum([*values.values()], 1e-9))
     low, high = logs.min() - 0.05, logs.max() + 0.05
     for share in np.linspace(0, 1, 5):
         x, y = 70 + 540 * share, 360 - 340 * share
         draw.line([(70, y), (610, y)], "lightgrey")
         draw.text((62, y), f"{np.exp(low + share * (high - low)):.3g}", "black", font, "rm")
-        draw.text((x, 368), f"{share * steps[-1]:.0f}", "black", font, "mt")
-    draw.text((340, 396), "training loss, by step", "black", font, "mb")
-    points = np.stack([70 + 540 * np.divide(steps, steps[-1]), 360 - 340 * (logs - low) / (high - low)], axis=-1)
+        draw.text(
+            (x, 368), f"{share * last_step:.4g}" if last_step < 4 else f"{share * last_step:.0f}", "black", font, "mt"
+        )
+    draw.text((340, 396), f"{title}, by step", "black", font, "mb")
+    points = np.stack([70 + 540 * np.divide([*values], last_step), 360 - 340 * (logs - low) / (high - low)], axis=-1)
     draw.line(points.ravel().tolist(), "navy", 2)
+    for point in points.tolist() if len(points) <= 60 else ():
+        draw.circle(point, 3, "navy")
     return np.asarray(picture)
 
 
