@@ -14,7 +14,7 @@ FINETUNE = {
     "data.validation": 0.2,
     "augment.aliasing": 0.0,
     "augment.color": 0.2,
-    "optimizer.learning_rate": 1e-3,
+    "optimizer.encoder_rate": 0.5,
     "optimizer.warmup_steps": 30,
     "optimizer.clip_norm": 1.0,
     "train.steps": 700,
