@@ -89,12 +89,10 @@ def evaluate(
     else:
         predict = _from_files(Path(predictions or ""), frames)
 
-    if isinstance(model, Predictor):
-        name = identity = "a Predictor"
-    else:
-        name = os.fspath(model or predictions or "")
-        identity = content_of(find_model(model)) if model else os.path.realpath(name)
     files = [f"{details}_images.csv", f"{details}_worst.png"] * bool(details) + ([report] if report else [])
+    name = identity = "a Predictor" if isinstance(model, Predictor) else os.fspath(model or predictions or "")
+    if files and not isinstance(model, Predictor):
+        identity = content_of(find_model(model)) if model else os.path.realpath(name)
     source = digest(repr((identity, [frame.stamp for frame in frames], protocol)).encode())
     with Ledger(overwrite=overwrite).writing(files, source):
         stored = examples(dataset, frames, data_dir)

@@ -145,7 +145,9 @@ def records(
 ) -> Sequence[Record]:
     """Training records of `size`, or with no size, evaluation records."""
     builder = DepthFrames({"frames": frames}, dataset.max_depth, size, aliased, data_dir=data_dir)
-    if builder.data_path.exists() and not all(map(_is_whole, builder.data_path.glob("*.array_record*"))):
+    # In a bucket, a shard that fails to open says more about the connection than about the shard.
+    shards = builder.data_path.glob("*.array_record*") if is_local(builder.data_dir) else ()
+    if not all(map(_is_whole, shards)):
         builder.data_path.rmtree()  # Something cut them short, and their source can make them again.
         return records(dataset, frames, size, data_dir, aliased=aliased)
     try:
