@@ -1,10 +1,7 @@
 """Forwards to `depth-jax train`."""
 
+import os
 import sys
 
-from depth_jax.allocator import restart_with_huge_pages
-from depth_jax.cli import main
-
 if __name__ == "__main__":
-    restart_with_huge_pages()
-    sys.exit(main(["train", *sys.argv[1:]]))
+    os.execv(sys.executable, [sys.executable, "-m", "depth_jax", "train", *sys.argv[1:]])

@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.cases import Case, Job, cases
 from benchmarks.worker import FUSED, ONNX, OPENVINO, OURS, serve
-from depth_jax.allocator import HUGE_PAGES
+from depth_jax.cli.process import HUGE_PAGES
 from depth_jax.parity.checks import relative_error
 
 FORMS = ("float32", "eager", "compile", "max-autotune")
@@ -29,8 +29,8 @@ def make_job(case: Case, dtype: str) -> Job:
 
     jax.config.update("jax_platforms", "cpu")  # Only the workers touch the GPU.
     from depth_jax.models import variable_shapes
+    from depth_jax.models.tensors import flatten
     from depth_jax.parity.samples import random_tensors, sample_batch
-    from depth_jax.weights import flatten
 
     config = case.load()
     return Job(

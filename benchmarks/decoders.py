@@ -11,12 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from depth_jax import build_model, load_config, runtime
-from depth_jax.config import variants
-from depth_jax.inference.predictor import inference_variables
-from depth_jax.models import variable_shapes
+from depth_jax.configs import variants
+from depth_jax.models import flatten, unflatten, variable_shapes
+from depth_jax.models.building import inference_variables
+from depth_jax.models.summary import summarize
 from depth_jax.parity.samples import random_tensors
-from depth_jax.summary import summarize
-from depth_jax.weights import flatten, unflatten
 
 PAIRS = ("proposed1", "fastdepth1", "proposed2", "fastdepth2", "proposed3", "unet_resnet50")
 
@@ -25,7 +24,7 @@ def decoder(name: str, batch: int) -> Callable[[], Any]:
     """Everything after the encoder, folded for inference, on random maps."""
     config, rng = load_config(name), np.random.default_rng(0)
     model, image = build_model(config), jnp.zeros((batch, *config.data.size, 3))
-    variables = jax.device_put(inference_variables(unflatten(random_tensors(flatten(variable_shapes(config)))), model))
+    variables = jax.device_put(inference_variables(config, unflatten(random_tensors(flatten(variable_shapes(config))))))
     shapes = jax.eval_shape(lambda: model.bind(variables).encode(image, train=False))
     maps = jax.device_put(jax.tree.map(lambda x: rng.standard_normal(x.shape).astype(x.dtype), shapes))
     variables["params"].pop("encoder")

@@ -65,15 +65,15 @@ def ours(folder: Path) -> dict[str, float]:
 
     from depth_jax import load_config
     from depth_jax.data import batches
-    from depth_jax.training.hosts import shardings
-    from depth_jax.training.run import gather
+    from depth_jax.runtime import shardings
+    from depth_jax.training.run import prepare_run
 
-    run = gather(
+    run = prepare_run(
         load_config("cgn_nyu:proposed2", {"data.path": str(folder), "data.validation": 0.0}), folder / "records"
     )
     batches.RESIDENT_BYTES = 0  # Streamed, as the whole of NYU would be.
     table = batches.from_records(run.records, shardings()[1])
-    views = jax.jit(functools.partial(run.task.views, tutor=None, key=jax.random.key(0), shape=(224, 224)))
+    views = jax.jit(functools.partial(run.task.views, teacher_variables=None, key=jax.random.key(0), shape=(224, 224)))
     jax.block_until_ready(views(table.fetch(np.arange(BATCH))))
     stream = functools.partial(batches.batches, table, BATCH, seed=0)
     return {

@@ -7,7 +7,7 @@ import time
 from multiprocessing.connection import Connection
 
 from benchmarks.cases import Job
-from depth_jax.allocator import keep_small_blocks
+from depth_jax.cli import process
 
 OURS, FUSED, ONNX, OPENVINO = "depth-jax", "fused", "onnxruntime", "openvino"
 
@@ -15,7 +15,8 @@ OURS, FUSED, ONNX, OPENVINO = "depth-jax", "fused", "onnxruntime", "openvino"
 def serve(parent: Connection, form: str, device: str) -> None:
     """Sends its answer and compile time when ready, then the milliseconds per call for each count it is sent,
     and after a count of 0, its peak memory in GB."""
-    keep_small_blocks()  # The product does this itself, and PyTorch gains from it too.
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = ""  # The time to get ready is from cold.
+    process.set_up()  # As the command does. PyTorch gains from its allocator too.
     job: Job = parent.recv()
     start = time.perf_counter()
     if form in (OURS, FUSED):

@@ -6,41 +6,39 @@ import flax.linen as nn
 import jax.numpy as jnp
 
 from bgrid_jax.guides import GuideNet, Guides, paint
-from bgrid_jax.layers import HEAD_BIAS, Depth, Image, Map, batch_norm, conv
+from bgrid_jax.layers import HEAD_BIAS, Depth, Image, Map
 from bgrid_jax.unet3d import BGUNet
-from depth_ops import Path, upsample, widen
+from depth_ops import BatchNorm, Block, Conv, upcast, upsample
 
 
-class Stage(nn.Module):
+class Stage(Block):
     """Doubles the size, joins a skip, and applies two 3x3 convolutions."""
 
     features: int
-    kernels: Path = "auto"
 
     @nn.compact
     def __call__(self, x: Map, skip: Map | None, *, train: bool) -> Map:
         x = upsample(x) if skip is None else jnp.concatenate([upsample(x), skip], axis=-1)
         for index in (1, 2):
-            x = conv(x, self.features, 3, path=self.kernels, name=f"conv{index}")
-            x = nn.relu(batch_norm(x, train=train, name=f"norm{index}"))
+            x = Conv(self.features, 3, kernels=self.kernels, name=f"conv{index}")(x)
+            x = nn.relu(BatchNorm(name=f"norm{index}")(x, train=train))
         return x
 
 
-class FusionDecoder(nn.Module):
+class FusionDecoder(Block):
     """From an encoder's maps, by stride, to one map at full size."""
 
     widths: Sequence[int] = (256, 128, 64, 32, 16)
-    kernels: Path = "auto"
 
     @nn.compact
     def __call__(self, maps: dict[int, Map], *, train: bool) -> Map:
         x = maps[32]
         for stride, width in zip((16, 8, 4, 2, 1), self.widths, strict=True):
-            x = Stage(width, self.kernels, name=f"up{stride}")(x, maps.get(stride), train=train)
+            x = Stage(width, kernels=self.kernels, name=f"up{stride}")(x, maps.get(stride), train=train)
         return x
 
 
-class BGESUNet(nn.Module):
+class BGESUNet(Block):
     """RGB in [0, 1], with sides that 32 divides, to depth up to `max_depth` metres.
 
     `encoder` takes the stacked `inputs`, each in [0, 1], to maps by stride, from 2 to 32. The paper's ablations put
@@ -52,7 +50,6 @@ class BGESUNet(nn.Module):
     guide_net: GuideNet | None = None
     inputs: Sequence[str] = ("geometry", "segmentation", "edges")
     max_depth: float = 10.0
-    kernels: Path = "auto"
 
     @nn.compact
     def __call__(self, image: Image, guides: Guides | None = None, *, train: bool) -> Depth:
@@ -71,4 +68,4 @@ class BGESUNet(nn.Module):
             raise ValueError(f"Nothing supplies the inputs {missing}; give the module its networks, or pass guides.")
         pyramid = self.encoder(jnp.concatenate([maps[name] for name in self.inputs], axis=-1), train=train)
         x = FusionDecoder(kernels=self.kernels, name="decoder")(pyramid, train=train)
-        return self.max_depth * nn.sigmoid(conv(widen(x), 1, 3, bias=HEAD_BIAS, path=self.kernels, name="head")[..., 0])
+        return self.max_depth * nn.sigmoid(Conv(1, 3, HEAD_BIAS, kernels=self.kernels, name="head")(upcast(x))[..., 0])

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from depth_ops import widen
+from depth_ops import upcast
 
 Mode = Literal["nearest", "trilinear"]
 
@@ -61,7 +61,7 @@ def _neighbours(
     if mode not in ("nearest", "trilinear"):
         raise ValueError(f"mode is {mode!r}; expected 'nearest' or 'trilinear'.")
     shape = grid_shape(guide.shape, spatial_step, range_step)
-    position = *(jnp.indices(guide.shape) / spatial_step), 255 * widen(jnp.asarray(guide)) / range_step
+    position = *(jnp.indices(guide.shape) / spatial_step), 255 * upcast(jnp.asarray(guide)) / range_step
     choices = [_along(jnp.clip(t, 0, side - 1), side, mode) for t, side in zip(position, shape, strict=True)]
     corners = [tuple(zip(*corner, strict=True)) for corner in itertools.product(*choices)]
     cells = [(y * shape[1] + x) * shape[2] + z for (y, x, z), _ in corners]

@@ -8,12 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from bgrid_jax import layers
-from bgrid_jax.layers import Image, Map, batch_norm
-from depth_ops import max_pool, resize, widen
+from bgrid_jax.layers import Image, Map
+from depth_ops import BatchNorm, Conv, max_pool, resize, upcast
 
 # PyTorch's default, a sixth of He's variance. Chained sums with no BatchNorm between them learn better from it.
-conv = functools.partial(layers.conv, init=nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform"))
+conv = functools.partial(Conv, kernel_init=nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform"))
 
 # PASCAL VOC's: a label's bits are dealt to red, green and blue in turn, from each one's top bit down.
 PALETTE = np.array(
@@ -61,13 +60,13 @@ class GuideNet(nn.Module):
         for stride in (16, 8, 4):
             x = Refine(self.width, name=f"refine{stride}")(maps[stride], x, train=train)
         x = nn.relu(x)
-        labels = conv(x, self.classes, 1, bias=0.0, name="labels")
+        labels = conv(self.classes, 1, bias=0.0, name="labels")(x)
 
-        y = jnp.concatenate([maps[2], resize(conv(x, 16, 1, bias=0.0, name="narrow"), maps[2].shape[1:3])], axis=-1)
-        y = resize(nn.relu(conv(y, 8, 3, bias=0.0, name="coarse")), self.size)
+        y = jnp.concatenate([maps[2], resize(conv(16, 1, bias=0.0, name="narrow")(x), maps[2].shape[1:3])], axis=-1)
+        y = resize(nn.relu(conv(8, 3, bias=0.0, name="coarse")(y)), self.size)
         y = jnp.concatenate([y, self.encoder.standardize(image)], axis=-1)
-        edges = conv(nn.relu(conv(y, 8, 3, bias=0.0, name="fine")), 1, 1, bias=0.0, name="edges")
-        return GuideLogits(widen(labels), widen(edges))
+        edges = conv(1, 1, bias=0.0, name="edges")(nn.relu(conv(8, 3, bias=0.0, name="fine")(y)))
+        return GuideLogits(upcast(labels), upcast(edges))
 
 
 class Refine(nn.Module):
@@ -77,9 +76,9 @@ class Refine(nn.Module):
 
     @nn.compact
     def __call__(self, tap: Map, coarser: Map | None, *, train: bool) -> Map:
-        x = batch_norm(conv(tap, self.width, 1, name="adapt"), train=train, name="norm1")
+        x = BatchNorm(name="norm1")(conv(self.width, 1, name="adapt")(tap), train=train)
         pooled = x = nn.relu(x if coarser is None else x + resize(coarser, x.shape[1:3]))
         for index in (1, 2):
-            pooled = conv(max_pool(pooled, 5, 1), self.width, 1, name=f"pool{index}")
+            pooled = conv(self.width, 1, name=f"pool{index}")(max_pool(pooled, 5, 1))
             x += pooled
-        return batch_norm(conv(x, self.width, 1, name="out"), train=train, name="norm2")
+        return BatchNorm(name="norm2")(conv(self.width, 1, name="out")(x), train=train)

@@ -9,49 +9,40 @@ import jax
 import jax.numpy as jnp
 
 from bgrid_jax.grid import Mode, slice_grid, splat
-from bgrid_jax.layers import HEAD_BIAS, Depth, Grid, Image, batch_norm, kernel_init
-from depth_ops import Path, convolve, convolve_up, max_pool, widen
+from bgrid_jax.layers import HEAD_BIAS, Depth, Grid, Image
+from depth_ops import BatchNorm, Block, Conv, convolve_up, max_pool, upcast
 
 
-class Conv3D(nn.Module):
-    """A 5x5x5 convolution and a ReLU, or with `up`, a 4x4x4 transposed convolution that doubles each side."""
+class ConvUp(Block):
+    """A 4x4x4 transposed convolution, which doubles each side."""
 
     features: int
-    up: bool = False
-    kernels: Path = "auto"
 
     @nn.compact
     def __call__(self, x: Grid) -> Grid:
-        shape = (4, 4, 4, self.features, x.shape[-1]) if self.up else (5, 5, 5, x.shape[-1], self.features)
-        kernel, bias = (
-            self.param("kernel", kernel_init, shape),
-            self.param("bias", nn.initializers.zeros, self.features),
-        )
-        if self.up:
-            return convolve_up(x, kernel, path=self.kernels) + bias.astype(x.dtype)
-        return convolve(x, kernel, bias, activation=nn.relu, path=self.kernels)
+        kernel = self.param("kernel", nn.initializers.he_normal(), (4, 4, 4, self.features, x.shape[-1]))
+        bias = self.param("bias", nn.initializers.zeros, self.features)
+        return convolve_up(x, kernel, kernels=self.kernels) + bias.astype(x.dtype)
 
 
-class Block3D(nn.Module):
+class Block3D(Block):
     """Twice: convolution, ReLU and BatchNorm, in the paper's order."""
 
     features: int
-    kernels: Path = "auto"
 
     @nn.compact
     def __call__(self, x: Grid, *, train: bool) -> Grid:
         for index in (1, 2):
-            x = Conv3D(self.features, kernels=self.kernels, name=f"conv{index}")(x)
-            x = batch_norm(x, train=train, name=f"norm{index}")
+            x = Conv(self.features, 5, bias=0.0, activation=nn.relu, kernels=self.kernels, name=f"conv{index}")(x)
+            x = BatchNorm(name=f"norm{index}")(x, train=train)
         return x
 
 
-class UNet3D(nn.Module):
+class UNet3D(Block):
     """From a grid of any size to one of `features` channels in [0, 1], in float32."""
 
     features: int
     widths: Sequence[int] = (8, 16, 32, 64)
-    kernels: Path = "auto"
 
     @nn.compact
     def __call__(self, grid: Grid, *, train: bool) -> Grid:
@@ -60,18 +51,17 @@ class UNet3D(nn.Module):
         x = jnp.pad(grid, ((0, 0), *((0, -side % multiple) for side in (rows, columns, planes)), (0, 0)))
         skips = []
         for level, width in enumerate(self.widths):
-            x = Block3D(width, self.kernels, name=f"enc{level}")(max_pool(x, 2, 2) if level else x, train=train)
+            x = Block3D(width, kernels=self.kernels, name=f"enc{level}")(max_pool(x, 2, 2) if level else x, train=train)
             skips.append(x)
         for level, width in reversed(list(enumerate(self.widths[:-1]))):
-            x = jnp.concatenate([skips[level], Conv3D(width, True, self.kernels, name=f"up{level}")(x)], axis=-1)
-            x = Block3D(width, self.kernels, name=f"dec{level}")(x, train=train)
-        head = nn.Dense(
-            self.features, kernel_init=kernel_init, bias_init=nn.initializers.constant(HEAD_BIAS), name="head"
-        )
-        return nn.sigmoid(head(widen(x[:, :rows, :columns, :planes])))
+            x = jnp.concatenate([skips[level], ConvUp(width, kernels=self.kernels, name=f"up{level}")(x)], axis=-1)
+            x = Block3D(width, kernels=self.kernels, name=f"dec{level}")(x, train=train)
+        starts = {"kernel_init": nn.initializers.he_normal(), "bias_init": nn.initializers.constant(HEAD_BIAS)}
+        head = nn.Dense(self.features, **starts, name="head")  # type: ignore[arg-type]
+        return nn.sigmoid(head(upcast(x[:, :rows, :columns, :planes])))
 
 
-class BGUNet(nn.Module):
+class BGUNet(Block):
     """RGB in [0, 1], of any size, to depth up to `max_depth` metres.
 
     Each colour, or with "gray" their mean, is the value and the guide of a grid of its own. A cell holds the
@@ -86,7 +76,6 @@ class BGUNet(nn.Module):
     slice: Mode = "trilinear"
     max_depth: float = 10.0
     dtype: jax.typing.DTypeLike = jnp.float32
-    kernels: Path = "auto"
 
     @nn.compact
     def __call__(self, image: Image, *, train: bool) -> Depth:
@@ -110,6 +99,6 @@ class BGUNet(nn.Module):
         per_color = functools.partial(jax.vmap, in_axes=-1, out_axes=-1)
         grids = jax.vmap(per_color(lift))(guides)
         grids = grids.reshape(*grids.shape[:4], -1).astype(self.dtype)
-        grids = UNet3D(guides.shape[-1], self.widths, self.kernels, name="unet")(grids, train=train)
+        grids = UNet3D(guides.shape[-1], self.widths, kernels=self.kernels, name="unet")(grids, train=train)
         maps = jnp.unstack(jax.vmap(jax.vmap(read, in_axes=-1))(grids, guides), axis=1)
         return self.max_depth / len(maps) * functools.reduce(jnp.add, maps)  # A CPU's `mean` is slow over so few.

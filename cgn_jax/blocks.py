@@ -1,20 +1,15 @@
 """The convolutional blocks that encoders and decoders are made of."""
 
-import math
 from collections.abc import Sequence
 
 import flax.linen as nn
-import jax.numpy as jnp
 from jax.nn import relu6
 from jaxtyping import Array, Float
 
-from depth_ops import Joined, Layer, Path, chain, convolve, identity, normalization, replicas
+from depth_ops import BatchNorm, Block, Joined, Kernels, Layer, chain, identity, normalization
 from depth_ops.layers import Activation, whole
-from depth_ops.normalization import Moments
 
 Map = Float[Array, "b h w c"]
-
-MOMENTUM = 0.9  # The weight of the old average, so PyTorch's 0.1.
 
 kernel_init = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
 
@@ -26,58 +21,7 @@ def shuffle(x: Map, factor: int) -> Map:
     return x.reshape(batch, height * factor, width * factor, -1)
 
 
-class Block(nn.Module, kw_only=True):
-    """A module with a choice of `kernels`, which changes its speed but not its parameters or result."""
-
-    kernels: Path = "auto"
-
-
-class Normalized(Block):
-    """A module that owns a BatchNorm's variables: `scale`, `bias`, `mean` and `var`."""
-
-    def affine(self, channels: int) -> tuple[Array, Array]:
-        return self.param("scale", nn.initializers.ones, channels), self.param("bias", nn.initializers.zeros, channels)
-
-    def running(self, channels: int) -> Moments:
-        mean = self.variable("batch_stats", "mean", jnp.zeros, channels)
-        return Moments(mean.value, self.variable("batch_stats", "var", jnp.ones, channels).value)
-
-    def remember(self, stats: Moments, shape: tuple[int, ...]) -> None:
-        """Moves the running statistics towards those of a map of `shape`. Like PyTorch's, the variance is unbiased."""
-        count = math.prod(shape[:-1]) * replicas()
-        for name, value in {"mean": stats.mean, "var": stats.var * (count / max(count - 1, 1))}.items():
-            average: Array = self.get_variable("batch_stats", name)
-            self.put_variable("batch_stats", name, MOMENTUM * average + (1 - MOMENTUM) * value)
-
-
-class Norm(Normalized):
-    """BatchNorm by itself."""
-
-    @nn.compact
-    def __call__(self, x: Map, *, train: bool) -> Map:
-        stats = self.running(x.shape[-1])
-        if train:
-            stats = normalization.moments(x)
-            self.remember(stats, x.shape)
-        return normalization.normalize(x, stats, *self.affine(x.shape[-1]))
-
-
-class Conv(Block):
-    """A convolution by itself."""
-
-    features: int
-    size: int = 1
-    use_bias: bool = True
-    init_kernel: nn.initializers.Initializer = kernel_init
-
-    @nn.compact
-    def __call__(self, x: Map) -> Map:
-        kernel = self.param("kernel", self.init_kernel, (self.size, self.size, x.shape[-1], self.features))
-        bias = self.param("bias", nn.initializers.zeros, self.features) if self.use_bias else None
-        return convolve(x, kernel, bias, path=self.kernels)
-
-
-class ConvNorm(Normalized):
+class ConvNorm(Block, BatchNorm):
     """Convolution, BatchNorm and activation. With no `features` the convolution is depthwise."""
 
     features: int | None
@@ -87,7 +31,7 @@ class ConvNorm(Normalized):
 
     def __call__(self, x: Map, residual: Map | None = None, *, train: bool) -> Map:
         """A `residual` is added before the activation."""
-        return in_turn([self], x, residual, train=train, path=self.kernels)
+        return in_turn([self], x, residual, train=train, kernels=self.kernels)
 
     @nn.compact
     def layer(self, shape: tuple[int, ...], *, train: bool) -> Layer:
@@ -96,23 +40,25 @@ class ConvNorm(Normalized):
         kernel = self.param("kernel", kernel_init, (self.size, self.size, inputs, outputs))
         if self.has_variable("params", "folded_bias"):  # See `cgn_jax.fold`.
             return Layer(kernel, self.get_variable("params", "folded_bias"), None, self.stride, self.activation)
-        (scale, bias), stats = self.affine(outputs), self.running(outputs)
+        stats, scale, bias = self.declare(outputs)
         if train:
             return Layer(kernel, bias, scale, self.stride, self.activation)
         gain, shift = normalization.as_affine(stats, scale, bias)
         return Layer(kernel * gain, shift, None, self.stride, self.activation)
 
 
-def in_turn(units: Sequence[ConvNorm], x: Map | Joined, residual: Map | None = None, *, train: bool, path: Path) -> Map:
+def in_turn(
+    units: Sequence[ConvNorm], x: Map | Joined, residual: Map | None = None, *, train: bool, kernels: Kernels
+) -> Map:
     """Calls each unit on the last one's output, as one operation. The last unit takes `residual`."""
     layers, shapes = [], [x.shape]
     for unit in units:
         layers.append(unit.layer(shapes[-1], train=train))
         shapes.append(layers[-1].output_shape(shapes[-1]))
-    y, statistics = chain(x, layers, residual=residual, path=path)
+    y, statistics = chain(x, layers, residual=residual, kernels=kernels)
     for unit, stats, shape in zip(units, statistics, shapes[1:], strict=True):
         if stats:
-            unit.remember(stats, shape)
+            unit.update_running_statistics(stats, shape)
     return y
 
 
@@ -128,7 +74,7 @@ class Separable(Block):
     def __call__(self, x: Map | Joined, *, train: bool) -> Map:
         depthwise = ConvNorm(None, self.size, self.stride, self.activation, name="depthwise")
         project = ConvNorm(self.features, activation=self.activation, name="project")
-        return in_turn([depthwise, project], x, train=train, path=self.kernels)
+        return in_turn([depthwise, project], x, train=train, kernels=self.kernels)
 
 
 class InvertedResidual(Block):
@@ -145,7 +91,7 @@ class InvertedResidual(Block):
         units = [ConvNorm(self.hidden, activation=relu6, name="expand")] if self.hidden else []
         units.append(ConvNorm(None, self.size, self.stride, relu6, name="depthwise"))
         units.append(ConvNorm(self.features, activation=identity, name="project"))
-        return in_turn(units, x, whole(x) if self.shortcut else None, train=train, path=self.kernels)
+        return in_turn(units, x, whole(x) if self.shortcut else None, train=train, kernels=self.kernels)
 
 
 class Upsampler(Block, kw_only=True):

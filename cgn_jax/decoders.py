@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import flax.linen as nn
 
-from cgn_jax.blocks import Block, InvertedResidual, Map, Separable, Upsampler, shuffle
+from cgn_jax.blocks import InvertedResidual, Map, Separable, Upsampler, shuffle
 from cgn_jax.encoders.base import Pyramid
 from cgn_jax.unrolling import CSR
-from depth_ops import Joined, upsample
+from depth_ops import Block, Joined, upsample
 
 
 class Decoder(Block, kw_only=True):
@@ -49,15 +49,15 @@ class CocktailDecoder(Decoder):
 
 
 class UNetDecoder(Decoder):
-    """The baseline, after FastDepth: three 2x stages of `hidden` channels (0 is separable) that each add a skip."""
+    """The baseline, after FastDepth: three 2x stages of `unet_hidden` channels (0 is separable), each with a skip."""
 
-    hidden: Sequence[int] = (0, 0, 0)
+    unet_hidden: Sequence[int] = (0, 0, 0)
     skips = (8, 4, 2)
 
     @nn.compact
     def __call__(self, maps: Pyramid, *, train: bool) -> Map:
         x = self.stem(maps, train=train)
-        for hidden, stride in zip(self.hidden, self.skips, strict=True):
+        for hidden, stride in zip(self.unet_hidden, self.skips, strict=True):
             x = self.layer(hidden, maps[stride].shape[-1], 5, f"up{stride}")(x, train=train)
             x = upsample(x) + maps[stride]
         return self.tail(x, train=train)

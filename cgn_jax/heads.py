@@ -4,8 +4,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from cgn_jax.blocks import Block, Conv, ConvNorm, Map
-from depth_ops import enlarge, upsample, widen
+from cgn_jax.blocks import ConvNorm, Map
+from depth_ops import Block, Conv, enlarge, upcast, upsample
 
 
 class PaperHead(Block):
@@ -15,9 +15,9 @@ class PaperHead(Block):
     def __call__(self, x: Map, *, train: bool) -> Float[Array, "b 2h 2w"]:
         project = ConvNorm(1, kernels=self.kernels, name="project")
         if self.kernels == "plain":
-            return project(upsample(widen(x)), train=train)[..., 0]
+            return project(upsample(upcast(x)), train=train)[..., 0]
         # Repeating pixels commutes with all three, so they can run on a quarter of the pixels.
-        return upsample(project(widen(x), train=train))[..., 0]
+        return upsample(project(upcast(x), train=train))[..., 0]
 
 
 class LogHead(Block):
@@ -27,5 +27,5 @@ class LogHead(Block):
 
     @nn.compact
     def __call__(self, x: Map, *, train: bool) -> Float[Array, "b 2h 2w"]:
-        project = Conv(1, init_kernel=nn.initializers.lecun_normal(), kernels=self.kernels, name="project")
-        return jnp.exp(self.GAIN * enlarge(project(widen(x)), 2)[..., 0] + 1)
+        project = Conv(1, bias=0.0, kernel_init=nn.initializers.lecun_normal(), kernels=self.kernels, name="project")
+        return jnp.exp(self.GAIN * enlarge(project(upcast(x)), 2)[..., 0] + 1)

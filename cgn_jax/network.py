@@ -3,22 +3,15 @@
 import flax.linen as nn
 from jaxtyping import Array, Float
 
-from cgn_jax.blocks import Block, ConvNorm, InvertedResidual
+from cgn_jax.blocks import ConvNorm, InvertedResidual
 from cgn_jax.decoders import CocktailDecoder, Decoder
 from cgn_jax.encoders import Encoder, MobileNetV2, Pyramid
 from cgn_jax.heads import LogHead, PaperHead
+from depth_ops import Block
 
 Image = Float[Array, "b h w 3"]
 
 STRIDE = 32
-
-
-def check_size(height: int, width: int) -> None:
-    if min(height, width) <= 0 or height % STRIDE or width % STRIDE:
-        nearest = "x".join(str(max(round(side / STRIDE), 1) * STRIDE) for side in (height, width))
-        raise ValueError(
-            f"The input size is {height}x{width}; both sides must be multiples of {STRIDE}. Try {nearest}."
-        )
 
 
 class TokenNeck(Block):
@@ -55,7 +48,9 @@ class CGN(nn.Module):
     def encode(self, image: Image, *, train: bool) -> Pyramid:
         if image.ndim != 4 or image.shape[-1] != 3:
             raise ValueError(f"image has shape {image.shape}; expected (batch, height, width, 3).")
-        check_size(*image.shape[1:3])
+        if any(side % STRIDE or not side for side in image.shape[1:3]):
+            given, nearest = image.shape[1:3], [max(round(side / STRIDE), 1) * STRIDE for side in image.shape[1:3]]
+            raise ValueError("The input is {}x{}; expected multiples of 32. Try {}x{}.".format(*given, *nearest))
         return self.encoder(image, train=train)
 
     def decode(self, image: Image, maps: Pyramid, *, train: bool) -> Float[Array, "b h w"]:

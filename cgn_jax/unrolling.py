@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from cgn_jax.blocks import Map, Upsampler
-from depth_ops import Path, exp_of_sum
+from depth_ops import Kernels, exp_of_sum
 
 Stretch = Literal["nearest", "linear"]
 
@@ -19,7 +19,7 @@ def csr(
     factor: int = 8,
     *,
     stretch: Stretch = "nearest",
-    path: Path = "auto",
+    kernels: Kernels = "auto",
 ) -> Float[Array, "*b k*h k*w c"]:
     """Enlarges by k = `factor`: `xh` spreads its channels along columns and `xv` along rows.
 
@@ -35,7 +35,7 @@ def csr(
     xh = jnp.swapaxes(xh.reshape(*batch, height, width, -1, factor), -1, -2)  # Axes (r, c, b, i).
     xv = jnp.moveaxis(xv.reshape(*batch, height, width, -1, factor), -1, -3)  # Axes (r, a, c, i).
     if stretch == "nearest":
-        y = exp_of_sum(xh, xv, cap=1, path=path)
+        y = exp_of_sum(xh, xv, cap=1, kernels=kernels)
     else:
         xh, xv, ramp = xh[..., None, :, :, :], xv[..., None, :], jnp.arange(factor, dtype=xh.dtype) / factor
         xh += ramp[:, None, None, None] * (_following(xh, axis=-5) - xh)
@@ -61,4 +61,4 @@ class CSR(Upsampler):
     def __call__(self, x: Map, *, train: bool) -> Map:
         xh = self.make_branch(self.hidden, self.factor * self.features, "horizontal")(x, train=train)
         xv = self.make_branch(self.hidden, self.factor * self.features, "vertical")(x, train=train)
-        return csr(xh, xv, self.factor, stretch=self.stretch, path=self.kernels)
+        return csr(xh, xv, self.factor, stretch=self.stretch, kernels=self.kernels)

@@ -1,7 +1,6 @@
 """The other ways from stride 16 to stride 2, which the paper's Table 5 sets against CSR."""
 
 import math
-from collections.abc import Sequence
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -39,14 +38,18 @@ class SubPixel(Upsampler):
 
 
 class Unpack(Upsampler):
-    """PackNet's unpacking (Guizilini et al., 2020). Each stage is (hidden, features, factor)."""
+    """PackNet's unpacking (Guizilini et al., 2020). One 8x stage, or three 2x stages that narrow."""
 
-    stages: Sequence[tuple[int, int, int]] = ((1024, 16, FACTOR),)
+    features: int = 16
+    hidden: int = 1024
+    sequential: bool = False
 
     @nn.compact
     def __call__(self, x: Map, *, train: bool) -> Map:
-        planes = 8
-        for stage, (hidden, features, factor) in enumerate(self.stages):
+        planes, stages = 8, [(self.hidden, self.features, FACTOR)]
+        if self.sequential:
+            stages = [(self.hidden // less, more * self.features, 2) for less, more in ((1, 4), (4, 2), (24, 1))]
+        for stage, (hidden, features, factor) in enumerate(stages):
             x = self.make_branch(hidden, features * factor**2 // planes, f"stage{stage}")(x, train=train)
             # The channels become the depth of a volume, which a 3D convolution multiplies.
             volume = nn.Conv(planes, (3, 3, 3), kernel_init=kernel_init, dtype=x.dtype, name=f"volume{stage}")(

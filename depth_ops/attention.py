@@ -7,15 +7,15 @@ from jaxtyping import Array, Float
 
 from depth_ops import gpu
 from depth_ops.dispatch import Forms, dispatch
-from depth_ops.layers import Path
+from depth_ops.layers import Kernels
 
 Heads = Float[Array, "b n heads d"]
 
 
-def attend(q: Heads, k: Heads, v: Heads, *, path: Path = "auto") -> Heads:
+def attend(q: Heads, k: Heads, v: Heads, *, kernels: Kernels = "auto") -> Heads:
     """The keys and values have one shape, which may differ from the queries' in length alone."""
     chex.assert_shape([k, v], (q.shape[0], k.shape[1], *q.shape[2:]))
-    if path == "plain":
+    if kernels == "plain":
         return _by_xla(q, k, v)
     if q.dtype == jnp.bfloat16 and gpu.is_ampere_or_later():
         return _by_cudnn(q, k, v)

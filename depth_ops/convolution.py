@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from depth_ops import gpu
 from depth_ops.dispatch import Forms, dispatch
-from depth_ops.layers import Activation, Joined, Layer, Path, identity, whole
+from depth_ops.layers import Activation, Joined, Kernels, Layer, identity, whole
 from depth_ops.normalization import Moments
 from depth_ops.xla import chains, plain, volumes
 
@@ -19,20 +19,20 @@ def chain(
     layers: Sequence[Layer],
     *,
     residual: Array | None = None,
-    path: Path = "auto",
+    kernels: Kernels = "auto",
 ) -> tuple[Array, list[Moments | None]]:
     """The layers in turn, and the batch statistics of those with a `scale`. `residual` joins the last one's bias."""
-    if path not in typing.get_args(Path):
-        raise ValueError(f"The path is {path!r}; expected one of {typing.get_args(Path)}.")
+    if kernels not in typing.get_args(Kernels):
+        raise ValueError(f"kernels is {kernels!r}; expected one of {typing.get_args(Kernels)}.")
     chex.assert_shape([layer.bias for layer in layers], [layer.kernel.shape[-1:] for layer in layers])
     is_training = any(layer.scale is not None for layer in layers)
-    if is_training and path == "fused":
+    if is_training and kernels == "fused":
         from depth_ops.gpu import deferred
 
         return deferred.chain(whole(x), layers, residual)
-    if is_training or path == "plain":
-        return chains.chain(whole(x), layers, residual, is_plain=path == "plain")
-    triton = _by_triton if path == "fused" and gpu.has_block(x.shape, layers) else None
+    if is_training or kernels == "plain":
+        return chains.chain(whole(x), layers, residual, is_plain=kernels == "plain")
+    triton = _by_triton if kernels == "fused" and gpu.has_block(x.shape, layers) else None
     return dispatch(Forms(_plainly, _by_xla, _on_cpu, triton), x, list(layers), residual), [None] * len(layers)
 
 
@@ -44,11 +44,11 @@ def convolve(
     stride: int = 1,
     activation: Activation = identity,
     residual: Array | None = None,
-    path: Path = "auto",
+    kernels: Kernels = "auto",
 ) -> Array:
     """One `Layer`."""
     bias = jnp.zeros(kernel.shape[-1], x.dtype) if bias is None else bias
-    return chain(x, [Layer(kernel, bias, None, stride, activation)], residual=residual, path=path)[0]
+    return chain(x, [Layer(kernel, bias, None, stride, activation)], residual=residual, kernels=kernels)[0]
 
 
 def linear(
@@ -58,18 +58,20 @@ def linear(
     *,
     activation: Activation = identity,
     residual: Float[Array, "b n o"] | None = None,
-    path: Path = "auto",
+    kernels: Kernels = "auto",
 ) -> Float[Array, "b n o"]:
     """activation(x @ kernel + bias + residual)."""
     residual = None if residual is None else residual[:, None]
-    return convolve(x[:, None], kernel[None, None], bias, activation=activation, residual=residual, path=path)[:, 0]
+    return convolve(x[:, None], kernel[None, None], bias, activation=activation, residual=residual, kernels=kernels)[
+        :, 0
+    ]
 
 
 def convolve_up(
-    x: Float[Array, "b y x z c"], kernel: Float[Array, "4 4 4 o c"], *, path: Path = "auto"
+    x: Float[Array, "b y x z c"], kernel: Float[Array, "4 4 4 o c"], *, kernels: Kernels = "auto"
 ) -> Float[Array, "b 2y 2x 2z o"]:
     """Transposed convolution at stride 2, as PyTorch's with padding 1: input i and tap t meet at 2 i + t - 1."""
-    if path == "plain":
+    if kernels == "plain":
         return plain.convolve_up(x, kernel)
     return dispatch(Forms(plain.convolve_up, _up_by_xla, _up_on_cpu), x, kernel)
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-Path = Literal["auto", "plain", "fused"]
+Kernels = Literal["auto", "plain", "fused"]
 Activation = Callable[[Array], Array]
 
 
@@ -18,10 +18,10 @@ def identity(x: Array) -> Array:
 
 def gelu(x: Array) -> Array:
     """The exact form. `jax.nn.gelu` takes it through `erfc`, which costs several times as much."""
-    return (0.5 * x * (1 + jax.lax.erf(widen(x) * 0.5**0.5))).astype(x.dtype)
+    return (0.5 * x * (1 + jax.lax.erf(upcast(x) * 0.5**0.5))).astype(x.dtype)
 
 
-def widen(x: Array) -> Array:
+def upcast(x: Array) -> Array:
     """`x` in float32 at least, as statistics and depths need."""
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 

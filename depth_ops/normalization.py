@@ -1,4 +1,4 @@
-"""BatchNorm, and its statistics."""
+"""The arithmetic of BatchNorm."""
 
 import math
 from typing import NamedTuple
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from depth_ops.batches import batch_mean
-from depth_ops.layers import widen
+from depth_ops.layers import upcast
 
 EPSILON = 1e-5
 
@@ -20,10 +20,10 @@ class Moments(NamedTuple):
     var: Float[Array, " c"]
 
 
-def moments(x: Float[Array, "b h w c"]) -> Moments:
+def moments(x: Float[Array, "b *space c"]) -> Moments:
     """Batch statistics. Both sums come from one pass over `x`."""
-    x = widen(x)
-    return from_means(x.mean((0, 1, 2)), jnp.square(x).mean((0, 1, 2)))
+    x, axes = upcast(x), range(x.ndim - 1)
+    return from_means(x.mean(axes), jnp.square(x).mean(axes))
 
 
 def from_means(mean: Array, square: Array) -> Moments:
@@ -38,7 +38,7 @@ def as_affine(stats: Moments, scale: Array, bias: Array) -> tuple[Array, Array]:
     return gain, bias - stats.mean * gain
 
 
-def normalize(x: Float[Array, "b h w c"], stats: Moments, scale: Array, bias: Array) -> Float[Array, "b h w c"]:
+def normalize(x: Float[Array, "*b c"], stats: Moments, scale: Array, bias: Array) -> Float[Array, "*b c"]:
     gain, shift = as_affine(stats, scale, bias)
     return (x * gain + shift).astype(x.dtype)
 
@@ -51,7 +51,7 @@ def is_expansion(shape: tuple[int, ...], kernel: Float[Array, "k k i o"], stride
 
 def expansion_moments(x: Array, w: Float[Array, "i o"]) -> tuple[Array, Moments]:
     """`x` less its mean, and the statistics of x @ w, taken from the narrow x."""
-    mean = batch_mean(widen(x).mean((0, 1, 2)))
+    mean = batch_mean(upcast(x).mean((0, 1, 2)))
     centred = (x - mean).astype(x.dtype)
     covariance = batch_mean(_covariance(centred.reshape(-1, len(w))))
     var = jnp.maximum(jnp.sum(w * jnp.matmul(covariance, w, precision="highest"), axis=0), 0.0)
@@ -60,11 +60,11 @@ def expansion_moments(x: Array, w: Float[Array, "i o"]) -> tuple[Array, Moments]
 
 @jax.custom_vjp
 def _covariance(rows: Float[Array, "n c"]) -> Float[Array, "c c"]:
-    return jnp.matmul(rows.T, rows, preferred_element_type=widen(rows[:0]).dtype) / len(rows)
+    return jnp.matmul(rows.T, rows, preferred_element_type=upcast(rows[:0]).dtype) / len(rows)
 
 
 # One product in the rows' own precision, where autodiff would take two in float32.
 _covariance.defvjp(
     lambda rows: (_covariance(rows), rows),
-    lambda rows, slope: (rows @ ((slope + slope.T) / len(rows)).astype(rows.dtype),),
+    lambda rows, cotangent: (rows @ ((cotangent + cotangent.T) / len(rows)).astype(rows.dtype),),
 )

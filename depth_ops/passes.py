@@ -6,26 +6,28 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from depth_ops.dispatch import Form, Forms, dispatch
-from depth_ops.layers import Path, widen
+from depth_ops.layers import Kernels, upcast
 
 
 def exp_of_sum(
-    across: Float[Array, "*h w k c"], down: Float[Array, "*h k w c"], cap: float, *, path: Path = "auto"
+    across: Float[Array, "*h w k c"], down: Float[Array, "*h k w c"], cap: float, *, kernels: Kernels = "auto"
 ) -> Float[Array, "*h k w k c"]:
     """out[r, a, c, b] = exp(min(across[r, c, b] + down[r, a, c], cap)), for a `cap` of up to 88."""
     chex.assert_shape(down, (*across.shape[:-3], across.shape[-2], across.shape[-3], across.shape[-1]))
-    return _run(_exp_by_xla, _exp_on_cpu, path, across, down, jnp.full(1, cap, across.dtype))
+    return _run(_exp_by_xla, _exp_on_cpu, kernels, across, down, jnp.full(1, cap, across.dtype))
 
 
-def layer_norm(x: Float[Array, "*b c"], scale: Array, bias: Array, epsilon: float, *, path: Path = "auto") -> Array:
+def layer_norm(
+    x: Float[Array, "*b c"], scale: Array, bias: Array, epsilon: float, *, kernels: Kernels = "auto"
+) -> Array:
     """In float32 at least."""
     chex.assert_shape([scale, bias], x.shape[-1:])
-    x = widen(x)
-    return _run(_norm_by_xla, _norm_on_cpu, path, x, scale, bias, jnp.full(1, epsilon, x.dtype))
+    x = upcast(x)
+    return _run(_norm_by_xla, _norm_on_cpu, kernels, x, scale, bias, jnp.full(1, epsilon, x.dtype))
 
 
-def _run(by_xla: Form, on_cpu: Form, path: Path, *arrays: Array) -> Array:
-    return by_xla(*arrays) if path == "plain" else dispatch(Forms(by_xla, by_xla, on_cpu), *arrays)
+def _run(by_xla: Form, on_cpu: Form, kernels: Kernels, *arrays: Array) -> Array:
+    return by_xla(*arrays) if kernels == "plain" else dispatch(Forms(by_xla, by_xla, on_cpu), *arrays)
 
 
 def _exp_by_xla(across: Array, down: Array, cap: Array) -> Array:

@@ -10,11 +10,12 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
 
-from depth_jax.cli import main
+from depth_jax.cli import main, process
 from depth_jax.data import rooms
 
 HUB = os.environ.get("HF_HOME") or str(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "huggingface")
@@ -27,13 +28,14 @@ def caches(tmp_path_factory):
     """Keeps records and compiled code out of the user's folders. Processes that tests start share them."""
     folder = tmp_path_factory.mktemp("caches")
     os.environ |= {"TFDS_DATA_DIR": str(folder / "records"), "XDG_CACHE_HOME": str(folder), "HF_HOME": HUB}
+    for name, value in process.environment().items():  # This process keeps compiled code as the command does.
+        if name.startswith("JAX_"):
+            jax.config.update(name.lower(), value if name.endswith("DIR") else json.loads(value))
 
 
 @pytest.fixture
 def unoptimised(monkeypatch):
     """For tests that compile a train step only to take it a few times."""
-    import jax
-
     from depth_jax import runtime
 
     def jit(function, training=False, **options):

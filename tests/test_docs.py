@@ -9,7 +9,7 @@ from PIL import Image
 
 from depth_jax import load_config
 from depth_jax.cli.arguments import parse
-from depth_jax.config import check_config
+from depth_jax.configs.checks import check_config
 from depth_jax.data import rooms
 
 ROOT = Path(__file__).parent.parent

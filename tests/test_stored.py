@@ -9,8 +9,8 @@ import pytest
 
 from depth_jax import Predictor, load_config, train
 from depth_jax.data import records, rooms
-from depth_jax.model_file import TrainedModel
-from depth_jax.weights import flatten
+from depth_jax.models.files import TrainedModel
+from depth_jax.models.tensors import flatten
 
 STORED = Path(__file__).parent / "stored"
 

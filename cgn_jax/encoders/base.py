@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cgn_jax.blocks import Block, Map
+from cgn_jax.blocks import Map
+from depth_ops import Block
 
 Pyramid = dict[int, Map]
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import flax.linen as nn
 import jax.numpy as jnp
 
-from cgn_jax.blocks import Block, Conv, ConvNorm, Map, Norm
+from cgn_jax.blocks import ConvNorm, Map, kernel_init
 from cgn_jax.encoders.base import Encoder, Pyramid
-from depth_ops import max_pool
+from depth_ops import BatchNorm, Block, Conv, max_pool
 
 
 class DenseLayer(Block):
@@ -15,16 +15,16 @@ class DenseLayer(Block):
 
     @nn.compact
     def __call__(self, x: Map, *, train: bool) -> Map:
-        x = nn.relu(Norm(name="norm")(x, train=train))
+        x = nn.relu(BatchNorm(name="norm")(x, train=train))
         x = ConvNorm(4 * self.growth, kernels=self.kernels, name="narrow")(x, train=train)
-        return Conv(self.growth, 3, use_bias=False, kernels=self.kernels, name="grow")(x)
+        return Conv(self.growth, 3, kernel_init=kernel_init, kernels=self.kernels, name="grow")(x)
 
 
 class Transition(Block):
     @nn.compact
     def __call__(self, x: Map, *, train: bool) -> Map:
-        x = nn.relu(Norm(name="norm")(x, train=train))
-        x = Conv(x.shape[-1] // 2, use_bias=False, kernels=self.kernels, name="narrow")(x)
+        x = nn.relu(BatchNorm(name="norm")(x, train=train))
+        x = Conv(x.shape[-1] // 2, kernel_init=kernel_init, kernels=self.kernels, name="narrow")(x)
         return nn.avg_pool(x, (2, 2), (2, 2))
 
 
@@ -46,5 +46,5 @@ class DenseNet(Encoder):
             for index in range(1, layers + 1):
                 layer = DenseLayer(self.growth, kernels=self.kernels, name=f"layer{block}_{index}")
                 x = jnp.concatenate([x, layer(x, train=train)], axis=-1)
-        maps[32] = nn.relu(Norm(name="top")(x, train=train))
+        maps[32] = nn.relu(BatchNorm(name="top")(x, train=train))
         return maps

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from cgn_jax.blocks import Block, Map
+from cgn_jax.blocks import Map
 from cgn_jax.encoders.base import Encoder, Pyramid
-from depth_ops import attend, gelu, identity, layer_norm, linear
+from depth_ops import Block, attend, gelu, identity, layer_norm, linear
 from depth_ops.layers import Activation
 
 Tokens = Float[Array, "b n d"]
@@ -35,8 +35,8 @@ class Linear(Block):
         if self.rank and (self.is_initializing() or self.has_variable("params", "adapter_in")):
             down = self.param("adapter_in", nn.initializers.lecun_normal(), (x.shape[-1], self.rank))
             up = self.param("adapter_out", nn.initializers.zeros, (self.rank, self.features))
-            correction = linear(linear(x, down, path=self.kernels), up, path=self.kernels)
-        return linear(x, kernel, bias, activation=self.activation, residual=correction, path=self.kernels)
+            correction = linear(linear(x, down, kernels=self.kernels), up, kernels=self.kernels)
+        return linear(x, kernel, bias, activation=self.activation, residual=correction, kernels=self.kernels)
 
 
 class LayerNorm(Block):
@@ -46,7 +46,7 @@ class LayerNorm(Block):
     def __call__(self, x: Tokens) -> Tokens:
         scale = self.param("scale", nn.initializers.ones, x.shape[-1])
         bias = self.param("bias", nn.initializers.zeros, x.shape[-1])
-        return layer_norm(x, scale, bias, epsilon=1e-6, path=self.kernels).astype(self.dtype)
+        return layer_norm(x, scale, bias, epsilon=1e-6, kernels=self.kernels).astype(self.dtype)
 
 
 class Layer(Block):
@@ -65,7 +65,7 @@ class Layer(Block):
 
         y = LayerNorm(self.dtype, kernels=self.kernels, name="norm1")(x)
         q, k, v = (dense(width, name=name)(y).reshape(*y.shape[:2], self.heads, -1) for name in ("q", "k", "v"))
-        y = dense(width, name="out")(attend(q, k, v, path=self.kernels).reshape(x.shape))
+        y = dense(width, name="out")(attend(q, k, v, kernels=self.kernels).reshape(x.shape))
         x += drop(y) * self.param("gain1", nn.initializers.ones, width)
 
         y = LayerNorm(self.dtype, kernels=self.kernels, name="norm2")(x)
@@ -79,7 +79,7 @@ class DINOv2(Encoder):
     width: int = 384
     heads: int = 6
     taps: Sequence[int] = (3, 6, 9, 12)
-    rank: int = 0
+    adapter_rank: int = 0
     drop_path: float = 0.0
 
     def __call__(self, image: Map, *, train: bool) -> Pyramid:
@@ -109,8 +109,8 @@ class DINOv2(Encoder):
         norm, depth, outputs = LayerNorm(self.dtype, kernels=self.kernels, name="norm"), max(self.taps), []
         for index in range(depth):
             drop_path = self.drop_path * (index + 1) / depth
-            layer = Layer(self.heads, self.rank, drop_path, self.dtype, kernels=self.kernels, name=f"layer{index}")
-            x = layer(x, train=train)
+            layer = functools.partial(Layer, self.heads, self.adapter_rank, drop_path, self.dtype)
+            x = layer(kernels=self.kernels, name=f"layer{index}")(x, train=train)
             if index + 1 in self.taps:
                 outputs.append(norm(x))
         return outputs

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import flax.linen as nn
 
-from cgn_jax.blocks import Block, ConvNorm, Map
+from cgn_jax.blocks import ConvNorm, Map
 from cgn_jax.encoders.base import Encoder, Pyramid
-from depth_ops import identity, max_pool
+from depth_ops import Block, identity, max_pool
 
 
 class Bottleneck(Block):

@@ -3,6 +3,7 @@
 from depth_jax.camera.checks import CameraLike, Focal, fit_camera, focal_camera
 from depth_jax.camera.framing import ASPECT_STEP, MOST_INPUT_PIXELS, MOST_STEPS, NEAREST, STRIDE, Framing
 from depth_jax.camera.intrinsics import TYPICAL_FOCAL, Camera, Size, unproject
+from depth_jax.camera.view import View
 
 __all__ = [
     "ASPECT_STEP",
@@ -16,6 +17,7 @@ __all__ = [
     "Focal",
     "Framing",
     "Size",
+    "View",
     "fit_camera",
     "focal_camera",
     "unproject",

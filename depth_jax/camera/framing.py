@@ -55,30 +55,16 @@ class Framing:
         height, width = (max(round(side / STRIDE), 1) for side in (self.size[0] / stretch, self.size[1] * stretch))
         return STRIDE * height, STRIDE * width
 
-    def scaled(self, factor: float) -> "Framing":
-        """The framing under which every depth is `factor` times as far."""
-        return dataclasses.replace(self, gains=tuple(gain * factor for gain in self.gains))
-
     def gain(self, shape: Size) -> float:
         steps = min(range(-MOST_STEPS, MOST_STEPS + 1), key=lambda steps: (self.shape(steps) != shape, abs(steps)))
         return self.gains[steps + MOST_STEPS]
-
-    def shape_for(self, size: Size, camera: Camera) -> Size:
-        """The input in which a photo's pixels come nearest to the proportions they had in training."""
-        return self.shape(self.steps_for(size, camera))
 
     def assumed_camera(self, size: Size) -> Camera:
         """The training camera's view along the long side."""
         return Camera.centred(self.relative_focal * max(size), size, assumed=True)
 
-    def depth_scale(self, size: Size, camera: Camera) -> float:
-        """From the network's output to metres: f / f0 once the photo is resized, times its shape's gain."""
-        shape = self.shape_for(size, camera)
-        if not (self.calibrated or camera.assumed):
-            camera = self.assumed_camera(size)
-        return camera.resized(size, shape).focal / self.focal * self.gain(shape)
-
     def steps_for(self, size: Size, camera: Camera) -> int:
+        """Of the input in which a photo's pixels come nearest to the proportions that they had in training."""
         at_size = camera.resized(size, self.size)
         steps = round(math.log((self.fx / self.fy) / (at_size.fx / at_size.fy), ASPECT_STEP))
         return min(max(steps, -MOST_STEPS), MOST_STEPS)

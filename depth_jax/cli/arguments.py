@@ -14,12 +14,18 @@ CONFIG = "a file or a packaged name, with an optional variant: labeled:cgn, conf
 DATA = "NYU, KITTI, a folder with rgb/ and depth/, or generated-rooms"
 GUIDES = "labels/ and edges/, for a model that takes its guides from files"
 FOCAL = "in pixels, or as a 35 mm equivalent such as 26mm"
+PLUGIN = "Python that registers your own models, parts or losses"
 OVERRIDE = "--config."
 
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See `{self.prog} --help`.")
+
+    def add_argument(self, *names: Any, **options: Any) -> argparse.Action:
+        if isinstance(options.get("default"), str) and options.get("action") != "help":
+            options["help"] += " (default: %(default)s)"
+        return super().add_argument(*names, **options)
 
 
 class Once(argparse.Action):
@@ -50,26 +56,25 @@ def _parser() -> Parser:
     def command(name: str, run: Callable[[argparse.Namespace], int | None]) -> argparse.ArgumentParser:
         subparser = subparsers.add_parser(name, help=run.__doc__, description=run.__doc__, allow_abbrev=False)
         subparser.set_defaults(run=run)
+        subparser.add_argument("--plugin", action="append", default=[], metavar="FILE_OR_MODULE", help=PLUGIN)
         return subparser
 
     predict = command("predict", commands.predict)
     predict.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="photos, videos, or folders of them")
-    predict.add_argument("--model", action=Once, default="indoor-base", help=f"{MODEL} (default: %(default)s)")
+    predict.add_argument("--model", action=Once, default="indoor-base", help=MODEL)
     predict.add_argument("--out", type=Path, required=True, metavar="DIR")
     predict.add_argument(
-        "--save", default="color,npy", metavar="KINDS", help="of color, npy, png16 and ply (default: %(default)s)"
+        "--save",
+        default="color,npy",
+        metavar="KINDS",
+        help="of color, npy, png16, ply and error",
     )
     predict.add_argument("--refine", action="store_true", help="move depth edges onto the photo's")
     predict.add_argument("--smooth", action="store_true", help="steady a video's depth over time")
     predict.add_argument("--guides", type=Path, metavar="DIR", help=GUIDES)
     camera = predict.add_mutually_exclusive_group()
     camera.add_argument("--focal", metavar="LENGTH", help=f"{FOCAL} (default: EXIF's, or the training camera's view)")
-    camera.add_argument(
-        "--intrinsics",
-        type=intrinsics,
-        metavar="FX,FY,CX,CY[,W,H]",
-        help="in pixels of the upright photo, or of one W by H",
-    )
+    camera.add_argument("--intrinsics", type=intrinsics, metavar="FX,FY,CX,CY[,W,H]", help="of the upright photo")
     predict.add_argument("--depth-scale", type=float, metavar="UNITS", help="per metre, for png16 (default: 1000)")
 
     train = command("train", commands.train)
@@ -93,13 +98,9 @@ def _parser() -> Parser:
     evaluate.add_argument("--data", action=Once, required=True, metavar="PATH", help=DATA)
     _add_data_options(evaluate)
     evaluate.add_argument("--guides", metavar="DIR", help=GUIDES)
-    evaluate.add_argument("--split", default="test", help="default: %(default)s")
-    evaluate.add_argument(
-        "--protocol", default="whole-frame", help="such as nyu-eigen or kitti-eigen (default: %(default)s)"
-    )
-    evaluate.add_argument(
-        "--align", default="none", metavar="KIND", help="none (default), median, affine or affine-inverse"
-    )
+    evaluate.add_argument("--split", default="test", help="of the data")
+    evaluate.add_argument("--protocol", default="whole-frame", help="such as nyu-eigen or kitti-eigen")
+    evaluate.add_argument("--align", default="none", metavar="KIND", help="none, median, affine or affine-inverse")
     evaluate.add_argument("--flip", action="store_true", help="average with the prediction for the mirrored photo")
     evaluate.add_argument("--refine", action="store_true", help="as in predict")
     evaluate.add_argument("--allow-subset", action="store_true", help="accept a frame count other than the protocol's")
@@ -111,15 +112,13 @@ def _parser() -> Parser:
     _add_data_options(prepare)
     prepare.add_argument("--config", help="whose resolution the training records take (default: the paper's)")
     prepare.add_argument("--init", metavar="MODEL", help="as in train")
-    prepare.add_argument("--picture", default="contact_sheet.png", metavar="FILE", help="default: %(default)s")
+    prepare.add_argument("--picture", default="contact_sheet.png", metavar="FILE", help="a contact sheet")
 
     export = command("export", commands.export)
-    export.add_argument("--model", action=Once, default="indoor-base", help=f"{MODEL} (default: %(default)s)")
+    export.add_argument("--model", action=Once, default="indoor-base", help=MODEL)
     export.add_argument("--format", required=True, choices=("safetensors", "onnx", "stablehlo", "torch"))
     export.add_argument("--out", type=Path, required=True, metavar="FILE")
-    export.add_argument(
-        "--size", type=size, default="480x640", metavar="HxW", help="of the photos (default: %(default)s)"
-    )
+    export.add_argument("--size", type=size, default="480x640", metavar="HxW", help="of the photos")
     export.add_argument("--focal", metavar="LENGTH", help=f"{FOCAL} (default: the training camera's view)")
 
     summary = command("summary", commands.summary)
@@ -135,19 +134,13 @@ def _parser() -> Parser:
     parity.add_argument("--cases", default="*", metavar="PATTERN", help="only those that match, such as 'csr*'")
 
     for writer in (predict, evaluate, prepare, export, summary):
-        writer.add_argument(
-            "--overwrite", action="store_true", help="replace files that were not written for this input"
-        )
+        writer.add_argument("--overwrite", action="store_true", help="replace files not written for this input")
     return parser
 
 
 def _add_data_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--split-file", metavar="FILE", help="a list of the exact frames, such as BTS's or monodepth2's"
-    )
-    parser.add_argument(
-        "--data-dir", metavar="DIR", help="where records are kept (default: $TFDS_DATA_DIR, as in TFDS)"
-    )
+    parser.add_argument("--split-file", metavar="FILE", help="the exact frames, as BTS or monodepth2 lists them")
+    parser.add_argument("--data-dir", metavar="DIR", help="where records are kept (default: $TFDS_DATA_DIR)")
     parser.add_argument("--depth-scale", type=float, metavar="UNITS", help="per metre, such as 1000 for millimetres")
 
 

@@ -21,20 +21,25 @@ def predict(args: Namespace) -> int:
     from tqdm.auto import tqdm
 
     from depth_jax.camera import checks
-    from depth_jax.inference import batch
+    from depth_jax.inference import folders
     from depth_jax.inference.predictor import UNCALIBRATED
 
-    kinds, (inputs, skipped) = [kind.strip().lower() for kind in args.save.split(",")], batch.find_inputs(args.inputs)
-    plan, ledger = batch.plan_outputs(inputs, args.out, kinds, args.depth_scale), Ledger(overwrite=args.overwrite)
+    kinds, (inputs, skipped) = [kind.strip().lower() for kind in args.save.split(",")], folders.find_inputs(args.inputs)
+    plan, ledger = folders.plan_outputs(inputs, args.out, kinds, args.depth_scale), Ledger(overwrite=args.overwrite)
     # What is wrong whatever the photo fails here once, rather than for every photo.
     camera = args.intrinsics and checks.as_camera(args.intrinsics)
     if args.focal is not None:
         checks.focal_pixels(args.focal, (1, 1))
-    batch.check_plan(plan, ledger)
+    folders.check_plan(plan, ledger)
     predictor = depth_jax.Predictor.load(args.model)
     predictor.check_guides(args.guides is not None)
-    options = {name: getattr(args, name) for name in ("focal", "guides", "refine", "smooth")}
-    results, cameras = batch.predict_files(predictor, plan, ledger, Path(args.model).name, camera=camera, **options), []
+    if "error" in kinds:
+        predictor.check_output("error")
+    options = _pick(args, "focal guides refine smooth")
+    results, cameras = (
+        folders.predict_files(predictor, plan, ledger, Path(args.model).name, camera=camera, **options),
+        [],
+    )
     for result in tqdm(results, "predict", len(plan), unit="file", leave=False, delay=1, disable=None):
         if isinstance(result, UserError):
             tqdm.write(f"depth-jax: {result}", file=sys.stderr)
@@ -57,8 +62,8 @@ def predict(args: Namespace) -> int:
 
 def export(args: Namespace) -> None:
     """Write a model as one file for another runtime, and check that file."""
-    options = {name: getattr(args, name) for name in ("size", "focal", "overwrite")}
-    size, camera, error = depth_jax.export(args.model, args.format, args.out, **options)
+    view, error = depth_jax.export(args.model, args.format, args.out, **_pick(args, "size focal overwrite"))
+    size, camera = view.size, view.camera
     print(f"Wrote {args.out}. It ran, and matches the model to {error:.0e}.")
     if args.format != "safetensors":
         source = "assumed; --focal sets it" if camera.assumed else "from --focal"
@@ -67,7 +72,7 @@ def export(args: Namespace) -> None:
 
 def train(args: Namespace) -> None:
     """Train or fine-tune a model, or resume its training."""
-    from depth_jax.training import hosts, verdicts
+    from depth_jax.training import hosts, validation
 
     config = _config(args, init=args.init, **{"data.guides": args.guides})
     if args.distributed or (args.coordinator, args.processes, args.process_id) != (None, None, None):
@@ -75,25 +80,21 @@ def train(args: Namespace) -> None:
     scores = depth_jax.train(config, args.workdir, data_dir=args.data_dir)
     if scores:
         print(f"Scores on {scores['validation']['images']} held-out frames:")
-        _print_scores({label: scores[key] for key, label in verdicts.ROWS.items() if key in scores})
+        _print_scores({label: scores[key] for key, label in validation.ROWS.items() if key in scores})
         print(f"Photo, truth and prediction: {args.workdir}/validation.png")
     if hosts.is_leader():
         print(f"Model: {args.workdir}/model.safetensors")
-        print(verdicts.verdict(scores))
+        print(validation.verdict(scores))
 
 
 def evaluate(args: Namespace) -> None:
     """Score a model, or any tool's predictions."""
-    from depth_jax.protocols import PROTOCOLS
+    from depth_jax.evaluation.protocols import PROTOCOLS
 
-    names = (
-        "predictions split protocol align flip refine allow_subset allow_seen depth_scale split_file guides data_dir"
-    )
-    options = {name: getattr(args, name) for name in names.split()}
+    options = _pick(args, "predictions split protocol align flip refine allow_subset allow_seen overwrite")
+    options |= _pick(args, "depth_scale split_file guides data_dir")
     details = args.json and re.sub(r"(?i)\.json$", "", str(args.json))
-    scores = depth_jax.evaluate(
-        args.model, args.data, details=details, report=args.json, overwrite=args.overwrite, **options
-    )
+    scores = depth_jax.evaluate(args.model, args.data, details=details, report=args.json, **options)
     empty = f" ({scores['empty_images']} more have no valid depth)" if scores["empty_images"] else ""
     method = [
         f"{scores['truth']} truth",
@@ -113,27 +114,23 @@ def evaluate(args: Namespace) -> None:
 def prepare(args: Namespace) -> None:
     """Check a data set, and convert it to records ahead of time."""
     from depth_jax.data import open_dataset
-    from depth_jax.training import preparing
+    from depth_jax.data.survey import survey
+    from depth_jax.training.run import make_records
 
     dataset = open_dataset(args.data, depth_scale=args.depth_scale, split_file=args.split_file)
     with Ledger(overwrite=args.overwrite).writing([args.picture], str(Path(args.data).resolve())):
-        survey = preparing.survey(dataset, args.picture)
-    print(f"{dataset.name}, in the layout {dataset.layout!r}, with {dataset.truth} depth.")
-    print(dataset.cameras)
-    print("Frames:", ", ".join(f"{count} {split}" for split, count in survey.splits.items()))
-    print(f"In {survey.sampled} of them, depth runs from {survey.nearest:.2f} to {survey.farthest:.2f} m,", end=" ")
-    print(f"and {survey.holes:.1%} of pixels are holes. Contact sheet: {args.picture}", flush=True)
+        print(survey(dataset, args.picture), flush=True)
     args.config = args.config or ("cgn_kitti" if dataset.name == "KITTI" else "cgn_nyu")
     uses = {"train": f"training with {args.config}", "test": "evaluation"}
-    made = preparing.prepare(dataset, _config(args, init=args.init), args.data_dir)
+    made = make_records(dataset, _config(args, init=args.init), args.data_dir)
     print(f"Records are ready for {' and for '.join(uses[split] for split in made) or 'nothing'}.")
 
 
 def summary(args: Namespace) -> None:
     """Count a config's parameters and operations, or list the configs and shipped models."""
-    from depth_jax.config import packaged_configs, variants
-    from depth_jax.model_file import shipped_models
-    from depth_jax.summary import summarize
+    from depth_jax.configs import packaged_configs, variants
+    from depth_jax.models.files import shipped_models
+    from depth_jax.models.summary import summarize
 
     if not args.config:
         configs, models = {name: variants(name) for name in packaged_configs()}, list(shipped_models())
@@ -169,13 +166,15 @@ def parity(args: Namespace) -> int:
     for name, checks in zip(names, cases.run([known[name] for name in names]), strict=True):
         for check in checks:
             verdict = f"FAILED: {check.fault}" if check.fault else "ok"
-            print(
-                f"{name:{width}}  {check.quantity:20}  {check.error:7.1e}  {check.tolerance:7.1e}  {verdict}",
-                flush=True,
-            )
+            errors = f"{check.error:7.1e}  {check.tolerance:7.1e}"
+            print(f"{name:{width}}  {check.quantity:20}  {errors}  {verdict}", flush=True)
             failed |= {name} if check.fault else set()
     print(f"{len(names) - len(failed)} of {len(names)} cases agree.")
     return int(bool(failed))
+
+
+def _pick(args: Namespace, names: str) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in names.split()}
 
 
 def _config(args: Namespace, **flags: Any) -> Any:
@@ -184,7 +183,7 @@ def _config(args: Namespace, **flags: Any) -> Any:
 
 
 def _print_scores(rows: Mapping[str, Mapping[str, Any]]) -> None:
-    from depth_jax.metrics import UNITS
+    from depth_jax.evaluation.metrics import UNITS
 
     keys = [key for key, value in next(iter(rows.values())).items() if isinstance(value, float)]
     header = ["", *(f"{key} ({UNITS[key]})" if key in UNITS else key for key in keys)]

@@ -5,11 +5,16 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+NYU_BORDER = 0.018  # The share of each side of NYU's frames that is white.
+
+# Sections that start empty and take any key: the arguments of a registered model, part or loss.
+OPTIONS = "model.options", "model.encoder_options", "model.decoder_options", "model.upsampler.options", "loss.options"
+
 DEFAULTS = {
     "seed": 0,
     "init": "",  # A model to start from: a shipped name, a work directory or a model file.
     "model": {
-        "name": "cgn",  # Or "bgunet", "bgesunet" or "guidenet"; "init" takes this whole section from `init`.
+        "name": "cgn",  # Or "bgunet", "bgesunet", "guidenet" or a plugin's; "init" takes this section from `init`.
         "encoder": "mobilenet_v2",
         "pretrained": "hub",  # "hub", "none", or the path of the encoder's safetensors file.
         "adapter_rank": 0,  # Above 0, DINOv2 learns only through low-rank adapters.
@@ -70,7 +75,7 @@ DEFAULTS = {
         "collage": 0.0,  # The probability of joining two frames along a cut.
         "blend": 0.0,  # The probability of blending two frames; needs a teacher.
     },
-    "loss": {"name": "l1_ssim", "ssim_weight": 0.4, "gradient_weight": 0.5},  # Or "log_gradient" or "mse".
+    "loss": {"name": "l1_ssim", "ssim_weight": 0.4, "gradient_weight": 0.5},  # Or "log_gradient", "mse" or a plugin's.
     "distill": {
         "teacher": "",  # A shipped name, a work directory or a model file.
         "weight": 0.5,  # The share of the loss taken against the teacher's depth rather than the truth.
@@ -117,9 +122,21 @@ MODERN = {
 }
 
 
+class Options(ConfigDict):
+    def lock(self) -> "Options":
+        return self
+
+
 def get_config(*changes: Mapping[str, Any]) -> ConfigDict:
     """The defaults with each set of dotted keys applied in turn, locked so that a mistyped key fails."""
-    config = ConfigDict(DEFAULTS).lock()
-    for change in changes:
-        config.update_from_flattened_dict(change)
+    config = ConfigDict(DEFAULTS)
+    for section, _, name in (key.rpartition(".") for key in OPTIONS):
+        config[section][name] = Options()
+    config.lock()
+    for key, value in (item for change in changes for item in change.items()):
+        section, _, name = key.rpartition(".")
+        if section in OPTIONS:
+            config[section][name] = value
+        else:
+            config.update_from_flattened_dict({key: value})
     return config

@@ -17,7 +17,7 @@ _SHORT = {"train.steps": 2400, "train.batch_size": 8, "train.validate_every": 60
 _ANY_PHOTO = {
     "data.view": (1.0, 1.0),
     "augment.zoom": (0.75, 1.6),
-    "augment.border": 0.018,
+    "augment.border": base.NYU_BORDER,
     "augment.aliasing": 0.0,
     "augment.cast": 0.1,
     "augment.noise": 0.03,

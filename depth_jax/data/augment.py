@@ -20,9 +20,9 @@ def reframe(
 ) -> Batch:
     """Views each record's photo and maps through a randomly zoomed, turned, shifted and mirrored camera.
 
-    The result covers an input of `shape`, sampled at the resolution `canvas`. Depth comes multiplied by f0 / f.
-    Beyond the frame, the photo is reflected and the depth is a hole. `view` is the share of the frame's area
-    that the unzoomed training size takes in.
+    The result covers an input of `shape`, sampled at the resolution `canvas`. Its "focal" is f, as fx and fy, and its
+    depth comes multiplied by f0 / f. Beyond the frame, the photo is reflected and the depth is a hole. `view` is the
+    share of the frame's area that the unzoomed training size takes in.
     """
 
     def one(key: Array, record: Batch) -> Batch:
@@ -50,6 +50,7 @@ def reframe(
         maps = {name: x[nearest] for name, x in record.items() if x.ndim == 2}
         metres = record["depth_unit"] / focal_ratio / framing.gain(shape)
         maps["depth"] = jnp.where(rows_inside & columns_inside, maps["depth"] * metres, 0)
+        maps["focal"] = focal_ratio * jnp.array([framing.fx, framing.fy])
         pixel = _reader(record["image"])
         if not config.aliasing:
             return maps | {"image": _bilinear(pixel, rows, columns)}
@@ -72,9 +73,9 @@ def mix(key: Array, views: Batch, config: ConfigDict) -> Batch:
     cut = (kind < config.collage) & (u + 0.6 * (lean - 0.5) * v > 1.4 * (offset - 0.5))
     blended = kind > 1 - config.blend
     share = jnp.where(blended, 0.5 * weight, cut)[..., None]
-    maps = {name: jnp.where(cut, jnp.roll(x, 1, axis=0), x) for name, x in views.items() if name != "image"}
+    maps = {name: jnp.where(cut, jnp.roll(x, 1, axis=0), x) for name, x in views.items() if x.ndim == 3}
     maps["depth"] = jnp.where(blended, 0, maps["depth"])
-    return maps | {"image": images + share * (jnp.roll(images, 1, axis=0) - images)}
+    return views | maps | {"image": images + share * (jnp.roll(images, 1, axis=0) - images)}
 
 
 def recolor(key: Array, images: Images, config: ConfigDict) -> Images:

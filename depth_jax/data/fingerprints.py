@@ -7,12 +7,12 @@ import base64
 from collections.abc import Mapping
 from typing import Any
 
-import cv2
 import numpy as np
 from jaxtyping import UInt8
 
 from depth_jax.data.frames import digest
 from depth_jax.io.images import Pixels
+from depth_jax.io.opencv import cv2
 
 Fingerprints = UInt8[np.ndarray, "n 32"]
 
@@ -33,8 +33,8 @@ def trained_on(about: Mapping[str, Any]) -> Fingerprints:
     return np.frombuffer(base64.b64decode(about.get("trained_on", "")), np.uint8).reshape(-1, 32)
 
 
-class Memory:
-    """Whether a model trained on a photo: `photo in memory`."""
+class SeenPhotos:
+    """Whether a model trained on a photo: `photo in seen`."""
 
     def __init__(self, about: Mapping[str, Any]) -> None:
         self._known = trained_on(about).view(np.uint64)

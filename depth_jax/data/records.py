@@ -96,10 +96,10 @@ class DepthFrames(tfds.core.ShardBasedBuilder):
     def _shard_iterators_per_split(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Any]:
         every = [frame for frames in self._splits.values() for frame in frames]
         bar = tqdm(desc="prepare", total=len(every), leave=False, unit="frame", disable=None)
-        backend, length = _backend(every), max(SHARD_PIXELS // max(f.size[0] * f.size[1] for f in every), 1)
+        length = max(SHARD_PIXELS // max(f.size[0] * f.size[1] for f in every), 1)
 
         def shard(frames: Sequence[Frame]) -> Iterator[tuple[int, Record]]:
-            for item in enumerate(_in_parallel(self._encode, frames, backend)):
+            for item in enumerate(_in_parallel(self._encode, frames, every)):
                 bar.update()
                 yield item
 
@@ -165,18 +165,15 @@ def identify(frames: Sequence[Frame], stored: Any) -> tuple[Fingerprints, str]:
     path = epath.Path(stored.dataset_info.data_dir) / "fingerprints.bin"
     content = path.read_bytes() if path.exists() else b""
     if len(content) != 64 * len(frames):
-        content = b"".join(_in_parallel(encoding.identity, frames, _backend(frames)))
+        content = b"".join(_in_parallel(encoding.identity, frames, frames))
         with contextlib.suppress(UserError):  # The folder may be read-only.
             write_bytes(path, content)
     rows = np.frombuffer(content, np.uint8).reshape(-1, 2, 32)
     return rows[:, 0], digest(rows[:, 1].tobytes())
 
 
-def _backend(frames: Sequence[Frame]) -> str:
-    return "threading" if sum(frame.size[0] * frame.size[1] for frame in frames) < FEW_PIXELS else "loky"
-
-
-def _in_parallel(function: Callable[[Frame], Any], frames: Sequence[Frame], backend: str) -> Iterator[Any]:
+def _in_parallel(function: Callable[[Frame], Any], frames: Sequence[Frame], among: Sequence[Frame]) -> Iterator[Any]:
+    backend = "threading" if len(among) * among[0].size[0] * among[0].size[1] < FEW_PIXELS else "loky"
     return joblib.Parallel(-1, backend, return_as="generator")(map(joblib.delayed(function), frames))
 
 

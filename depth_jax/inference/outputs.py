@@ -1,52 +1,53 @@
 """A prediction as files."""
 
+import functools
 import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 from PIL import Image, PngImagePlugin
 
 from depth_jax.camera import Camera, unproject
+from depth_jax.inference.predictor import Prediction
 from depth_jax.io import pictures
 from depth_jax.io.files import replacing
 from depth_jax.io.images import Depth, Pixels
+from depth_jax.io.opencv import cv2
 
 LEVELS = 65500  # Readers take the very highest for holes.
 MOST_POINTS = 4_000_000
 STEEPEST = math.tan(math.radians(83))  # A surface seen more obliquely is a depth edge, unless it is flat.
 
 
-def save_npy(path: Path, depth: Depth, photo: Pixels, camera: Camera) -> None:
+def save_color(path: Path, result: Prediction, photo: Pixels) -> None:
+    pictures.save_picture(path, pictures.depth_picture(result.depth, pictures.depth_range(result.depth)))
+
+
+def save_npy(path: Path, result: Prediction, photo: Pixels, name: str = "depth") -> None:
     with replacing(path) as draft:
-        np.save(draft, depth)
+        np.save(draft, result.map(name))
 
 
-def save_color(path: Path, depth: Depth, photo: Pixels, camera: Camera) -> None:
-    limits = pictures.depth_range(depth)
-    pictures.save_picture(path, pictures.with_scale_bar(pictures.colorize(depth, limits), limits))
-
-
-def save_png16(path: Path, depth: Depth, photo: Pixels, camera: Camera, scale: float | None = None) -> None:
+def save_png16(path: Path, result: Prediction, photo: Pixels, scale: float | None = None) -> None:
     """`scale` units a metre, with holes where that overflows; by default 1000, or the finest power of ten that fits.
 
     The text chunk "depth_scale" gives it.
     """
-    scale = scale or 10.0 ** min(math.floor(math.log10(LEVELS / float(depth.max()))), 3)
+    scale = scale or 10.0 ** min(math.floor(math.log10(LEVELS / float(result.depth.max()))), 3)
     text = PngImagePlugin.PngInfo()
     text.add_text("depth_scale", f"{scale:g}")
     with replacing(path) as draft:
-        levels = np.maximum(depth * np.float32(scale) + np.float32(0.5), 1)
+        levels = np.maximum(result.depth * np.float32(scale) + np.float32(0.5), 1)
         levels[levels >= LEVELS + 1] = 0
         Image.fromarray(levels.astype(np.uint16)).save(str(draft), pnginfo=text, compress_level=1)
 
 
-def save_ply(path: Path, depth: Depth, photo: Pixels, camera: Camera) -> None:
+def save_ply(path: Path, result: Prediction, photo: Pixels) -> None:
     """In metres, with x right, y up and the camera looking along -z, as viewers expect."""
-    stride = math.ceil(math.sqrt(depth.size / MOST_POINTS))
-    depth, photo = depth[::stride, ::stride], photo[::stride, ::stride]
+    stride = math.ceil(math.sqrt(result.depth.size / MOST_POINTS))
+    depth, photo, camera = result.depth[::stride, ::stride], photo[::stride, ::stride], result.camera
     camera = Camera(camera.fx / stride, camera.fy / stride, camera.cx / stride, camera.cy / stride)
     steepness = np.hypot(
         *(slope * focal for slope, focal in zip(_slopes(np.log(depth)), (camera.fx, camera.fy), strict=True))
@@ -80,9 +81,10 @@ def _is_flat(depth: Depth) -> np.ndarray:
 
 
 class Output(NamedTuple):
-    save: Callable[[Path, Depth, Pixels, Camera], None]
+    save: Callable[[Path, Prediction, Pixels], None]
     ending: str  # After the input's name.
     video_ending: str  # With no suffix, a folder of numbered frames.
+    map: str = "depth"
 
 
 OUTPUTS = {
@@ -90,4 +92,5 @@ OUTPUTS = {
     "npy": Output(save_npy, ".npy", ".npy"),
     "png16": Output(save_png16, "_depth.png", "_depth"),
     "ply": Output(save_ply, ".ply", "_ply"),
+    "error": Output(functools.partial(save_npy, name="error"), "_error.npy", "_error.npy", "error"),
 }

@@ -1,41 +1,49 @@
 """A trained model, ready to run."""
 
-import concurrent.futures
+import copy
+import dataclasses
 import functools
-import operator
-import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, overload
+from typing import Any, overload
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Shaped, UInt8
+from jaxtyping import Array, Float, Shaped
 
-from cgn_jax import fold
 from depth_jax import runtime
-from depth_jax.camera import NEAREST, Camera, CameraLike, Focal, Size, fit_camera, focal_camera
+from depth_jax.camera import Camera, CameraLike, Focal, Size, View, fit_camera, focal_camera
 from depth_jax.errors import UserError
-from depth_jax.inference import refining
+from depth_jax.inference import batching, refining
+from depth_jax.inference.batching import Arrays
 from depth_jax.io.files import PathLike
 from depth_jax.io.images import Depth, Photo, PhotoLike, read_photo, resize_photo, resize_prediction
 from depth_jax.io.maps import GUIDES, Maps, check_map, resize_maps
-from depth_jax.model_file import TrainedModel
-from depth_jax.models import DType, Model, Variables, build_model, dtype_of, guide_arguments, needs_guide_files
-from depth_jax.resampling import resample
-from depth_ops import Path
-from depth_ops.cpu.planning import cores
+from depth_jax.models import TrainedModel, Variables, build_model, family_of
+from depth_jax.models.building import DType, blank_inputs, call, inference_variables, input_names
+from depth_ops import Kernels
 
 DEFAULT_MODEL = "indoor-base"
 UNCALIBRATED = "This model's training data named no camera, so its depth cannot follow a focal length. Points do."
 SMALL_BYTES = 20 << 20
-WORKERS = min((os.cpu_count() or 1) + 1, 8)  # Some decode and write while one runs the network.
+FEWEST_BATCHES = 8  # Fewer do not repay compiling for their size.
 
 
-class Prediction(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Prediction:
     depth: Depth  # float32 metres along the camera's axis, at the photo's upright size.
     camera: Camera
+    maps: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)  # The model's others, at that size.
+
+    def map(self, name: str) -> np.ndarray:
+        return self.depth if name == "depth" else self.maps[name]
+
+    @property
+    def error(self) -> Depth | None:
+        """The expected |ln(depth / truth)|, if the model gives it."""
+        return self.maps.get("error")
 
 
 class Predictor:
@@ -45,24 +53,27 @@ class Predictor:
     """
 
     def __init__(
-        self, trained: TrainedModel, *, path: Path = "auto", dtype: DType | None = None, specialize: bool = True
+        self, trained: TrainedModel, *, path: Kernels = "auto", dtype: DType | None = None, specialize: bool = True
     ) -> None:
         """`specialize` lets a small model's weights be compiled in, which pays unless it is run only briefly."""
-        if trained.config.name == "guidenet":
-            raise UserError("This model makes guides, not depth. Give it to a bgesunet as --config.stages.guides.")
+        if family_of(trained.config).objective:
+            raise UserError(f"A {trained.config.name} gives other maps, not depth. It serves as another model's stage.")
         self.framing, self.about = trained.framing, trained.about
-        self.model = build_model(trained.config, path=path, dtype=dtype)
-        self.needs_guides = needs_guide_files(self.model)
-        self.variables = jax.device_put(inference_variables(trained.variables, self.model))
-        is_small = sum(x.nbytes for x in jax.tree.leaves(self.variables)) < SMALL_BYTES
-        self._network: Callable[..., Array] = functools.partial(_compile(self.model, is_small), self.variables)
-        self._compiling, self._compiled = threading.Lock(), set[tuple[int, ...]]()
-        if specialize and is_small and runtime.is_cuda():
+        self.model, self.inputs = build_model(trained.config, path=path, dtype=dtype), input_names(trained.config)
+        self.needs_guides = any(name in self.inputs for name in GUIDES)
+        self.variables = jax.device_put(inference_variables(trained.config, trained.variables, dtype))
+        self._is_small = sum(x.nbytes for x in jax.tree.leaves(self.variables)) < SMALL_BYTES
+        self._compiled: Any = functools.partial(_compile(self.model, self.inputs, self._is_small), self.variables)
+        self._compiling, self._shapes = threading.Lock(), set[tuple[int, ...]]()
+        self._batcher: batching.Batcher | None = None
+        self.batch_size = batching.best_batch() if self._is_small or jax.default_backend() != "cpu" else 1
+        if specialize and self._is_small and runtime.is_cuda():
             # A GPU runs such a network in less time than Python takes to pass it a hundred arrays.
-            self._network = runtime.jit(functools.partial(_network, self.model, jax.device_get(self.variables)))
+            weights = jax.device_get(self.variables)
+            self._compiled = runtime.jit(functools.partial(run_network, self.model, self.inputs, weights))
 
     @classmethod
-    def load(cls, model: PathLike = DEFAULT_MODEL, *, path: Path = "auto") -> "Predictor":
+    def load(cls, model: PathLike = DEFAULT_MODEL, *, path: Kernels = "auto") -> "Predictor":
         """Opens a shipped model by name, a work directory, a model file, or "hf:OWNER/REPO"."""
         return cls(TrainedModel.load(model), path=path)
 
@@ -77,8 +88,8 @@ class Predictor:
         guides: Sequence[Maps | None] = options.pop("guides", None) or [None] * len(image)
         if isinstance(guides, Mapping) or len(guides) != len(image):
             raise UserError(f"Got {len(image)} images; pass a list of as many guides.")
-        with concurrent.futures.ThreadPoolExecutor(WORKERS) as pool:
-            return list(pool.map(lambda x, maps: self.predict(x, focal, guides=maps, **options), image, guides))
+        predict: Any = functools.partial(self.batched(len(image)).predict, focal=focal, **options)
+        return list(batching.in_parallel(lambda i: predict(image[i], guides=guides[i]), range(len(image))))
 
     def predict(
         self,
@@ -96,67 +107,94 @@ class Predictor:
         `refine` moves depth edges onto the photo's.
         `guides` holds 8-bit "labels" and "edges", for a model that was trained on guides from files.
         """
-        if focal is not None and camera is not None:
-            raise UserError("Got both focal and camera; pass one.")
         photo = image if isinstance(image, Photo) else read_photo(image)
-        size = photo.pixels.shape[:2]
-        focal = photo.focal if focal is None else focal
-        camera = self.camera(size, focal) if camera is None else fit_camera(camera, size)
-        shape = self.framing.shape_for(size, camera)
+        view = self.view(photo.pixels.shape[:2], photo.focal if focal is camera is None else focal, camera)
         self.check_guides(bool(guides))
-        maps = {name: check_map(np.asarray(guides.get(name)), f"guides[{name!r}]") for name in GUIDES} if guides else {}
-        maps = {name: x[None] for name, x in resize_maps(maps, shape).items()}
-        pixels = resize_photo(photo.pixels, shape)[None]
-        depth = np.asarray(self.network(pixels, maps))[0] * np.float32(self.framing.depth_scale(size, camera))
-        depth = np.maximum(depth, np.float32(NEAREST))
-        return Prediction(refining.refine(depth, photo.pixels) if refine else resize_prediction(depth, size), camera)
-
-    def network(
-        self, images: UInt8[Array | np.ndarray, "b h w 3"], guides: Maps | None = None
-    ) -> Float[Array, "b h w"]:
-        """The compiled network alone: depth at the training focal length, for sides that 32 divides."""
-        share = cores() if jax.default_backend() == "cpu" else len(images)
-        if len(images) <= share:
-            return self._run(images, guides)
-        # Each core takes one image at a time, whose maps stay in the cache where a batch's would not.
-        rows, cuts = jax.device_get((images, guides)), [slice(i, i + share) for i in range(0, len(images), share)]
-        parts = [self._run(*jax.tree.map(operator.itemgetter(cut), rows)) for cut in cuts]
-        return jax.device_put(np.concatenate(parts))
-
-    def _run(self, images: Array | np.ndarray, guides: Maps | None) -> Array:
-        if images.shape in self._compiled:
-            return self._network(images, guides or {})
-        with self._compiling:  # So that two threads do not compile one shape twice.
-            depth = self._network(images, guides or {})
-            self._compiled.add(images.shape)
-        return depth
+        given = {name: check_map(np.asarray(guides.get(name)), f"guides[{name!r}]") for name in GUIDES if guides}
+        given = {name: x[None] for name, x in resize_maps(given, view.shape).items()}
+        maps = view.predict(
+            photo.pixels,
+            lambda inputs: jax.device_get((self._batcher or self.network)(inputs | given)),
+            shrink=lambda pixels, shape: resize_photo(pixels, shape)[None],
+            enlarge=lambda x, size: x[0] if refine else resize_prediction(x[0], size),
+        )
+        depth = maps.pop("depth")
+        if refine:
+            depth = refining.refine(depth, photo.pixels)
+            maps = {name: resize_prediction(x, view.size) for name, x in maps.items()}
+        return Prediction(depth, view.camera, maps)
 
     def apply(self, images: Shaped[Array, "b h w 3"], focal: Focal | None = None) -> Float[Array, "b h w"]:
-        """The call as a pure function, for your own `jit`, `vmap` or `grad`. `focal` is static.
+        """The call as a pure function of uint8 or floats, for your own `jit`, `vmap` or `grad`. `focal` is static."""
+        return self.maps(images, focal)["depth"]
 
-        uint8 gives the call's very result. Floats from 0 to 1 are resized without rounding, so they have gradients.
-        """
+    def maps(self, images: Shaped[Array, "b h w 3"], focal: Focal | None = None) -> Arrays:
+        """As `apply`, with the model's further maps beside "depth"."""
         self.check_guides(False)
         _check_batch(images)
-        batch, height, width, _ = images.shape
-        camera = self.camera((height, width), focal)
-        shape = self.framing.shape_for((height, width), camera)
-        if images.dtype == jnp.uint8:
-            resized = resample(jnp.asarray(images, jnp.int32), shape) / 255
-        else:
-            resized = jax.image.resize(images, (batch, *shape, 3), "bilinear")
-        depth = jnp.asarray(self.model.apply(self.variables, resized, train=False))
-        depth = jnp.maximum(depth * self.framing.depth_scale((height, width), camera), NEAREST)
-        return jax.image.resize(depth, (batch, height, width), "bilinear", antialias=False)
+        network = functools.partial(run_network, self.model, self.inputs, self.variables)
+        return self.view(images.shape[1:3], focal).predict(images, network, shrink, enlarge)  # type: ignore[arg-type]
 
-    def camera(self, size: Size, focal: Focal | None) -> Camera:
-        return self.framing.assumed_camera(size) if focal is None else focal_camera(focal, size)
+    def view(self, size: Size, focal: Focal | None = None, camera: CameraLike = None) -> View:
+        if focal is not None and camera is not None:
+            raise UserError("Got both focal and camera; pass one.")
+        if camera is None:
+            camera = self.framing.assumed_camera(size) if focal is None else focal_camera(focal, size)
+        return View.of(self.framing, size, fit_camera(camera, size))
+
+    def batched(self, photos: int) -> "Predictor":
+        """This predictor for so many photos, which `batching.in_parallel` brings it."""
+        twin = copy.copy(self)
+        if photos >= FEWEST_BATCHES * self.batch_size > FEWEST_BATCHES:
+            twin._batcher = batching.Batcher(twin.network, self.batch_size)
+            if jax.default_backend() != "cpu" and jax.local_device_count() > 1:
+                whole, split = runtime.shardings(jax.local_devices())
+                run = functools.partial(_compile(self.model, self.inputs, False), jax.device_put(self.variables, whole))
+                twin._compiled = lambda inputs: run(jax.device_put(inputs, split))
+        return twin
+
+    def network(self, inputs: Arrays) -> Arrays:
+        """The compiled network alone. Its uint8 "image" has the sides of a view's shape."""
+        inputs = {name: inputs[name] for name in ("image", *self.inputs)}
+        if inputs["image"].shape in self._shapes:
+            return self._compiled(inputs)
+        with self._compiling:  # So that two threads do not compile one shape twice.
+            maps = self._compiled(inputs)
+            self._shapes.add(inputs["image"].shape)
+        return maps
+
+    def check_output(self, name: str) -> None:
+        inputs = blank_inputs(self.inputs, self.framing.size)
+        if name not in jax.eval_shape(functools.partial(run_network, self.model, self.inputs), self.variables, inputs):
+            raise UserError(f"This model gives no {name} map. Leave it out of --save.")
 
     def check_guides(self, given: bool) -> None:
         if self.needs_guides and not given:
             raise UserError("This model was trained on guides from files, and needs labels and edges. Pass --guides.")
         if given and not self.needs_guides:
             raise UserError("This model was not trained on guides from files. Leave out --guides.")
+
+
+def run_network(model: nn.Module, names: Sequence[str], variables: Variables, inputs: Arrays) -> Arrays:
+    """An input of one row serves the whole batch."""
+    image = inputs["image"] / 255 if inputs["image"].dtype == jnp.uint8 else inputs["image"]
+    inputs = {name: jnp.broadcast_to(inputs[name], (len(image), *inputs[name].shape[1:])) for name in names}
+    maps = call(model.bind(variables), inputs | {"image": image}, train=False)
+    return {name: x.astype(jnp.promote_types(x.dtype, jnp.float32)) for name, x in maps.items()}
+
+
+def shrink(images: Array, shape: Size) -> Array:
+    images = images / 255 if images.dtype == jnp.uint8 else images
+    return jax.image.resize(images, (len(images), *shape, *images.shape[3:]), "bilinear")
+
+
+def enlarge(maps: Array, size: Size) -> Array:
+    return jax.image.resize(maps, (len(maps), *size), "bilinear", antialias=False)
+
+
+@functools.cache  # Predictors of one architecture, such as a run's validations, share their compiled code.
+def _compile(model: nn.Module, names: tuple[str, ...], is_small: bool) -> Callable[..., Arrays]:
+    return runtime.jit(functools.partial(run_network, model, names), small=is_small)
 
 
 def _check_batch(images: Any) -> None:
@@ -169,21 +207,3 @@ def _check_batch(images: Any) -> None:
     # Under a transformation the values are not known. The margin is for a gradient step or a resize that overshoots.
     if not isinstance(images, jax.core.Tracer) and np.any(np.abs(np.asarray(images, np.float32) - 0.5) > 0.75):
         raise UserError("The images lie well outside 0 to 1; pass uint8, or floats from 0 to 1.")
-
-
-def inference_variables(variables: Variables, model: Model) -> Variables:
-    """Folded variables, with the kernels already in the dtype that they are used in."""
-
-    def cast(path: tuple[Any, ...], x: np.ndarray) -> np.ndarray:
-        return x.astype(dtype_of(model)) if path[-1].key == "kernel" and all(p.key != "head" for p in path) else x
-
-    return jax.tree.map_with_path(cast, fold(jax.device_get(variables)))
-
-
-@functools.cache  # Predictors of one architecture, such as a run's validations, share their compiled code.
-def _compile(model: Model, is_small: bool) -> Callable[..., Array]:
-    return runtime.jit(functools.partial(_network, model), small=is_small)
-
-
-def _network(model: Model, variables: Variables, images: Array, guides: Maps) -> Any:
-    return model.apply(variables, images / 255, *guide_arguments(guides), train=False)

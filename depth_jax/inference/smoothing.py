@@ -2,10 +2,10 @@
 
 import math
 
-import cv2
 import numpy as np
 
 from depth_jax.io.images import Depth, Pixels, resize_prediction
+from depth_jax.io.opencv import cv2
 
 PIXELS = 240 * 320  # Motion is followed at about this resolution.
 MEMORY = 0.8  # The weight of the past, where it can be trusted.

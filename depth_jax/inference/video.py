@@ -1,11 +1,11 @@
 """A video in, a frame at a time, and its depth out."""
 
-import collections
-import concurrent.futures
 import contextlib
+import dataclasses
+import functools
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,55 +13,45 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from depth_jax.camera import Camera
+from depth_jax.inference.batching import in_parallel
 from depth_jax.inference.outputs import Output
-from depth_jax.inference.predictor import Prediction
+from depth_jax.inference.predictor import Predictor
 from depth_jax.inference.smoothing import Smoother
 from depth_jax.io import pictures
 from depth_jax.io.files import explained, replacing
-from depth_jax.io.images import Depth, Pixels
+from depth_jax.io.images import Depth
 from depth_jax.io.ledger import frames_in
-from depth_jax.io.video import Video, VideoFrame, video_writer
-
-Predict = Callable[[Pixels], Prediction]
+from depth_jax.io.video import Video, video_writer
 
 
-def predict_video(path: Path, files: Mapping[Output, Path], predict: Predict, *, smooth: bool) -> Camera:
+def predict_video(
+    path: Path, files: Mapping[Output, Path], predictor: Predictor, smooth: bool, **options: Any
+) -> Camera:
     """Writes all of `files` or none, and gives the camera that it used."""
     video, smoother = Video(path), Smoother() if smooth else lambda photo, depth: depth
+    predict: Any = functools.partial(predictor.batched(video.estimated_count or 0).predict, **options)
     with contextlib.ExitStack() as stack:
-        color = array = None
-        folders = {}
+        color, arrays, folders = None, {}, {}
         for output, file in files.items():
             if file.suffix == ".mp4":
-                ranges = np.array([pictures.depth_range(predict(frame).depth) for frame in video.sample(8)])
+                ranges = np.array([pictures.depth_range(x.depth) for x in in_parallel(predict, video.sample(8))])
                 limits = float(ranges.min()), float(ranges.max())
                 color = stack.enter_context(video_writer(file, video.rate))
             elif file.suffix == ".npy":
-                array = stack.enter_context(_npy_writer(file))
+                arrays[output.map] = stack.enter_context(_npy_writer(file))
             else:
                 folders[output] = stack.enter_context(_replacing_frames(file))
-        frames = tqdm(_ahead(predict, video), path.name, video.estimated_count, leave=False, unit="frame", disable=None)
-        for index, (frame, result) in enumerate(frames):
-            depth = smoother(frame.pixels, result.depth)
+        results = in_parallel(lambda frame: (frame, predict(frame.pixels)), video)
+        bar = tqdm(results, path.name, video.estimated_count, leave=False, unit="frame", disable=None)
+        for index, (frame, result) in enumerate(bar):
+            result = dataclasses.replace(result, depth=smoother(frame.pixels, result.depth))
             if color:
-                color(pictures.with_scale_bar(pictures.colorize(depth, limits), limits), frame.time)
-            if array:
-                array(depth)
+                color(pictures.depth_picture(result.depth, limits), frame.time)
+            for name, write in arrays.items():
+                write(result.map(name))
             for output, folder in folders.items():
-                name = f"{index:06d}.{output.ending.rpartition('.')[2]}"
-                output.save(folder / name, depth, frame.pixels, result.camera)
+                output.save(folder / f"{index:06d}.{output.ending.rpartition('.')[2]}", result, frame.pixels)
     return result.camera
-
-
-def _ahead(predict: Predict, frames: Iterable[VideoFrame]) -> Iterator[tuple[VideoFrame, Prediction]]:
-    """The network runs two frames ahead of the writing, and no further."""
-    queue: collections.deque[Any] = collections.deque()
-    with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        for frame in frames:
-            queue.append(pool.submit(lambda frame: (frame, predict(frame.pixels)), frame))
-            if len(queue) > 2:
-                yield queue.popleft().result()
-        yield from (pending.result() for pending in queue)
 
 
 @contextlib.contextmanager

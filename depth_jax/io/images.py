@@ -4,11 +4,9 @@ import contextlib
 import importlib.util
 import os
 import struct
-import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import cv2
 import numpy as np
 from jaxtyping import Float, UInt8
 from PIL import ExifTags, Image, ImageOps
@@ -16,34 +14,16 @@ from PIL import ExifTags, Image, ImageOps
 from depth_jax.camera import Size
 from depth_jax.errors import UserError
 from depth_jax.io.exif import exif_focal
+from depth_jax.io.opencv import cv2
 
 Pixels = UInt8[np.ndarray, "h w 3"]
 Depth = Float[np.ndarray, "h w"]
 PhotoLike = str | os.PathLike[str] | Image.Image | np.ndarray
 
 HEIC = (".heic", ".heif")
-SUFFIXES = (
-    ".avif",
-    ".bmp",
-    ".gif",
-    *HEIC,
-    ".jfif",
-    ".jpe",
-    ".jpeg",
-    ".jpg",
-    ".pgm",
-    ".png",
-    ".ppm",
-    ".tif",
-    ".tiff",
-    ".webp",
-)
+SUFFIXES = *HEIC, *".avif .bmp .gif .jfif .jpe .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split()  # noqa: SIM905
 MOST_PIXELS = 256_000_000
 LONGEST_SIDE = 65_535
-
-# Pillow's own limit is below what phones now take.
-Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
-warnings.filterwarnings("ignore", f".* exceeds limit of {MOST_PIXELS} pixels")  # `open_image` says it in one line.
 
 
 class Photo(NamedTuple):
@@ -54,12 +34,13 @@ class Photo(NamedTuple):
 @contextlib.contextmanager
 def open_image(path: str | os.PathLike[str], content: Any = None) -> Iterator[Image.Image]:
     """`Image.open`, naming the file if it, or decoding it inside the block, fails. `content` is the open file."""
+    opener = Image.open
     if os.fspath(path).lower().endswith(HEIC):
         if not importlib.util.find_spec("pillow_heif"):
             raise UserError(f"{path} is HEIC, which needs an extra. In a clone, run: pip install '.[heic]'")
-        importlib.import_module("pillow_heif").register_heif_opener()
+        opener = importlib.import_module("pillow_heif").HeifImageFile
     try:
-        with Image.open(content or path) as image:
+        with opener(content or path) as image:
             check_size((image.height, image.width))
             yield image
     except UserError as error:
@@ -67,7 +48,7 @@ def open_image(path: str | os.PathLike[str], content: Any = None) -> Iterator[Im
     except FileNotFoundError:
         raise UserError(f"{path} does not exist.") from None
     except Image.DecompressionBombError:
-        raise UserError(f"{path} has over {MOST_PIXELS // 10**6} megapixels, which is the limit. Shrink it.") from None
+        raise UserError(f"{path} has more pixels than Pillow allows. Raise PIL.Image.MAX_IMAGE_PIXELS.") from None
     except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:
         raise UserError(f"{path} is not a readable image: {str(error).strip()}") from error
 
@@ -132,9 +113,7 @@ def _from_array(array: np.ndarray) -> Pixels:
 
 def resize_photo(pixels: Pixels, size: Size) -> Pixels:
     """Antialiased bilinear resizing, which `jax.image.resize` matches to within rounding."""
-    # The width first, as `resample` does it. Left to itself, Pillow picks an order, which changes the rounding.
-    narrow = Image.fromarray(pixels).resize((size[1], len(pixels)), Image.Resampling.BILINEAR)
-    return np.asarray(narrow.resize(size[::-1], Image.Resampling.BILINEAR))
+    return np.asarray(Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR))
 
 
 def resize_prediction(depth: Depth, size: Size) -> Depth:

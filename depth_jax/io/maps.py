@@ -11,16 +11,8 @@ import numpy as np
 
 from depth_jax.camera import Size
 from depth_jax.errors import UserError
-from depth_jax.io.images import (
-    Depth,
-    check_size,
-    open_image,
-    orientation,
-    resize_photo,
-    resize_truth,
-    upright,
-    upright_size,
-)
+from depth_jax.io import images
+from depth_jax.io.images import Depth, check_size, open_image, resize_photo, resize_truth
 
 Maps = dict[str, np.ndarray]  # 8-bit, by name.
 
@@ -48,7 +40,7 @@ def read_header(path: Path) -> MapHeader:
     with open_image(path) as image:
         if len(image.getbands()) > 1 or image.mode == "P":
             raise UserError("It is a colour picture; expected one channel of depth values.")
-        return MapHeader(upright_size(image), image.mode == "F", orientation(image))
+        return MapHeader(images.upright_size(image), image.mode == "F", images.orientation(image))
 
 
 def read_map(path: Path, content: bytes | None = None) -> np.ndarray:
@@ -57,7 +49,7 @@ def read_map(path: Path, content: bytes | None = None) -> np.ndarray:
         return _read_exr(path)
     if path.suffix.lower() != ".npy":
         with open_image(path, content and io.BytesIO(content)) as image:
-            return np.asarray(upright(image))
+            return np.asarray(images.upright(image))
     try:
         array = np.load(path, mmap_mode="r").squeeze()
         if array.dtype.kind not in "biuf":

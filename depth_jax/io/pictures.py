@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from depth_jax.io.files import PathLike, write_bytes
 from depth_jax.io.images import Depth, Pixels, resize_photo, resize_prediction, resize_truth
+from depth_jax.io.opencv import cv2
 
 Range = tuple[float, float]
 
@@ -33,6 +33,10 @@ def colorize(depth: Depth, limits: Range) -> Pixels:
     shade *= -235 / math.log(far / near)
     shade += 255
     return cv2.applyColorMap(np.where(depth > 0, shade.astype(np.uint8), np.uint8(0)), _COLORS)
+
+
+def depth_picture(depth: Depth, limits: Range) -> Pixels:
+    return with_scale_bar(colorize(depth, limits), limits)
 
 
 def with_scale_bar(pixels: Pixels, limits: Range) -> Pixels:
@@ -64,45 +68,24 @@ def comparison(
             [resize_truth(truth, size), *(resize_prediction(x, size) for x in predictions)],
             depth_range(truth),
         )
-        panels = [with_scale_bar(colorize(depth, limits), limits) for depth in maps]
+        panels = [depth_picture(depth, limits) for depth in maps]
         strips.append(
             np.hstack([np.vstack([resize_photo(photo, size), label(text, len(panels[0]) - size[0])]), *panels])
         )
     return np.vstack([np.hstack([label(title, 18) for title in ("photo", "truth", *titles)]), *strips])
 
 
-def contact_sheet(pairs: Sequence[tuple[Pixels, Depth]], width: int = 240, across: int = 3) -> Pixels:
-    """Photos, each beside its depth, on one colour scale."""
-    height = max(round(width * pairs[0][0].shape[0] / pairs[0][0].shape[1]), 1)
-    depths = [resize_truth(depth, (height, width)) for _, depth in pairs]
-    limits = depth_range(np.vstack(depths))
-    tiles = [
-        np.hstack([resize_photo(photo, (height, width)), colorize(depth, limits)])
-        for (photo, _), depth in zip(pairs, depths, strict=True)
-    ]
-    across = min(across, len(tiles))
-    tiles += [np.zeros_like(tiles[0])] * (-len(tiles) % across)
-    return with_scale_bar(np.vstack([np.hstack(tiles[i : i + across]) for i in range(0, len(tiles), across)]), limits)
+def curves(series: Mapping[str, Mapping[int, float]]) -> Pixels:
+    """A chart of each series against its step."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.figure import Figure
 
-
-def curve(values: Mapping[int, float], title: str, last_step: int) -> Pixels:
-    """Values against their step, on a logarithmic scale."""
-    picture = Image.new("RGB", (640, 400), "white")
-    draw, font, logs = ImageDraw.Draw(picture), ImageFont.load_default(13), np.log(np.maximum([*values.values()], 1e-9))
-    low, high = logs.min() - 0.05, logs.max() + 0.05
-    for share in np.linspace(0, 1, 5):
-        x, y = 70 + 540 * share, 360 - 340 * share
-        draw.line([(70, y), (610, y)], "lightgrey")
-        draw.text((62, y), f"{np.exp(low + share * (high - low)):.3g}", "black", font, "rm")
-        draw.text(
-            (x, 368), f"{share * last_step:.4g}" if last_step < 4 else f"{share * last_step:.0f}", "black", font, "mt"
-        )
-    draw.text((340, 396), f"{title}, by step", "black", font, "mb")
-    points = np.stack([70 + 540 * np.divide([*values], last_step), 360 - 340 * (logs - low) / (high - low)], axis=-1)
-    draw.line(points.ravel().tolist(), "navy", 2)
-    for point in points.tolist() if len(points) <= 60 else ():
-        draw.circle(point, 3, "navy")
-    return np.asarray(picture)
+    canvas = FigureCanvasAgg(Figure((6.4 * len(series), 4), dpi=100))
+    for index, (title, values) in enumerate(series.items(), start=1):
+        axes = canvas.figure.add_subplot(1, len(series), index, title=title, xlabel="step")
+        axes.plot(*zip(*sorted(values.items()), strict=True), ".-", color="navy")
+    canvas.draw()
+    return np.asarray(canvas.buffer_rgba())[..., :3]
 
 
 def save_picture(path: PathLike, pixels: Pixels) -> None:

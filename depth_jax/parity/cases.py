@@ -9,12 +9,14 @@ from pathlib import Path
 import skimage.data
 from ml_collections import ConfigDict
 
-from depth_jax.config import check_config, load_config, variants
+from depth_jax.configs import load_config, variants
+from depth_jax.configs.checks import check_config
 from depth_jax.io.images import read_photo
-from depth_jax.model_file import TrainedModel
+from depth_jax.models import TrainedModel, input_names
 from depth_jax.parity import functions, fused
 from depth_jax.parity.checks import Check
 from depth_jax.parity.networks import check_network, check_steps, check_trained
+from depth_jax.reference import losses
 from depth_ops import gpu
 
 Cases = dict[str, Callable[[], list[Check]]]
@@ -32,7 +34,10 @@ def run(cases: Sequence[Callable[[], list[Check]]]) -> Iterator[list[Check]]:
 
 def config_cases(name: str, config: ConfigDict) -> Cases:
     check_config(config)
-    return {name: functools.partial(check_network, config), f"{name}-steps": functools.partial(check_steps, config)}
+    cases: Cases = {name: functools.partial(check_network, config)}
+    if hasattr(losses, config.loss.name) and not input_names(config):  # The reference can take the same steps.
+        cases[f"{name}-steps"] = functools.partial(check_steps, config)
+    return cases
 
 
 def model_cases(model: str, image: Path | None) -> Cases:

@@ -13,12 +13,13 @@ import bgrid_jax
 import cgn_jax
 import depth_ops
 from cgn_jax import blocks
-from depth_jax import losses, metrics
+from depth_jax.evaluation import metrics
 from depth_jax.parity.checks import GRADIENT_TOLERANCE, OUTPUT_TOLERANCE, Check, compare
 from depth_jax.parity.samples import sample_batch
 from depth_jax.reference import bgrid as reference_grid
 from depth_jax.reference import losses as reference_losses
 from depth_jax.reference import upsamplers as reference_upsamplers
+from depth_jax.training import losses
 from depth_ops.xla import volumes
 
 
@@ -28,8 +29,8 @@ def check_function(
     """The output, and the gradient in every input."""
     tensors = [torch.tensor(x, requires_grad=True) for x in inputs]
     expected = theirs(*tensors)
-    slope = _normal(*expected.shape)
-    expected.backward(torch.tensor(slope))
+    cotangent = _normal(*expected.shape)
+    expected.backward(torch.tensor(cotangent))
 
     @jax.jit
     def run(*inputs: jax.Array) -> Any:
@@ -38,14 +39,14 @@ def check_function(
         if not gradients:
             return outputs, ()
         output, backward = jax.vjp(ours, *inputs)
-        return outputs | {"output under a gradient": output}, backward(slope)
+        return outputs | {"output under a gradient": output}, backward(cotangent)
 
     with jax.default_matmul_precision("highest"):
-        outputs, slopes = run(*inputs)
+        outputs, cotangents = run(*inputs)
     checks = [compare("output", outputs, dict.fromkeys(outputs, expected.detach().numpy()), OUTPUT_TOLERANCE)]
     if gradients:
         found, wanted = (
-            {f"input {i}": np.asarray(x) for i, x in enumerate(xs)} for xs in (slopes, [x.grad for x in tensors])
+            {f"input {i}": np.asarray(x) for i, x in enumerate(xs)} for xs in (cotangents, [x.grad for x in tensors])
         )
         checks.append(compare("gradients", found, wanted, GRADIENT_TOLERANCE, zeros=len(inputs) > 2))
     return checks

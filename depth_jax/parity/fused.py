@@ -9,18 +9,19 @@ import numpy as np
 import torch
 
 from cgn_jax import blocks, fold
+from depth_jax.models import flatten, unflatten
 from depth_jax.parity.checks import Check
 from depth_jax.parity.functions import check_function
 from depth_jax.parity.samples import random_tensors
 from depth_jax.reference import blocks as reference_blocks
 from depth_jax.reference import weights
-from depth_jax.weights import flatten, unflatten
+from depth_ops import Block
 
 CHANNELS = 6
 
 
-def _check_block(ours: blocks.Block, theirs: torch.nn.Module, mode: str) -> list[Check]:
-    """`mode` is "train", "frozen" for training with BatchNorm's remembered statistics, or "folded"."""
+def _check_block(ours: Block, theirs: torch.nn.Module, mode: str) -> list[Check]:
+    """`mode` is "train", "frozen" for training with BatchNorm's running statistics, or "folded"."""
     ours, x = ours.clone(kernels="fused"), np.random.default_rng(1).standard_normal((3, 6, 10, CHANNELS), np.float32)
     init = functools.partial(ours.clone(kernels="plain").init, train=False)
     tensors = random_tensors(flatten(jax.eval_shape(init, jax.random.key(0), x)))

@@ -11,16 +11,16 @@ from ml_collections import ConfigDict
 
 from depth_jax import runtime
 from depth_jax.camera import Framing
+from depth_jax.configs import changed
 from depth_jax.io.images import Pixels, resize_photo
-from depth_jax.model_file import TrainedModel
-from depth_jax.models import build_model, variable_shapes
+from depth_jax.models import Tensors, TrainedModel, build_model, flatten, variable_shapes
+from depth_jax.models.building import build_twin, call, input_names
 from depth_jax.parity.checks import GRADIENT_TOLERANCE, OUTPUT_TOLERANCE, Check, compare, relative_error
 from depth_jax.parity.samples import random_tensors, sample_batch
-from depth_jax.parity.sides import BATCH_NORMS, as_torch, jax_pass, jit_training, reference, torch_pass
+from depth_jax.parity.sides import Pass, as_torch, jax_pass, jit_training, torch_inputs, torch_pass
 from depth_jax.reference import training
 from depth_jax.reference.weights import torch_names
 from depth_jax.training.task import Task
-from depth_jax.weights import Tensors, flatten
 
 BATCH, SIZE = 2, (64, 96)
 STEPS = 3
@@ -28,14 +28,15 @@ STEPS = 3
 
 def check_network(config: ConfigDict, *, half: bool = False) -> list[Check]:
     """Inference and training on random weights. bfloat16 is checked if the device uses it, or `half` asks."""
-    model, tensors, (images, _) = _deterministic(config).model, _weights(config), sample_batch(BATCH, SIZE)
-    return _check_inference(model, tensors, images, half) + _check_training(model, tensors, images)
+    model, tensors = _deterministic(config).model, _weights(config)
+    inputs = _inputs(model, sample_batch(BATCH, SIZE)[0])
+    return _check_inference(model, tensors, inputs, half) + _check_training(model, tensors, inputs)
 
 
 def check_trained(trained: TrainedModel, photo: Pixels) -> list[Check]:
     """Inference on a trained model's own weights and input size."""
     images = resize_photo(photo, trained.framing.size)[None] / np.float32(255)
-    return _check_inference(trained.config, flatten(trained.variables), images, half=False)
+    return _check_inference(trained.config, flatten(trained.variables), _inputs(trained.config, images), half=False)
 
 
 def check_steps(config: ConfigDict) -> list[Check]:
@@ -51,46 +52,57 @@ def check_steps(config: ConfigDict) -> list[Check]:
         step = jit_training(task.step, static_argnums=3)
         for _ in range(STEPS):
             state, _ = step(state, {"image": images, "depth": depths}, None, None)
-        module = reference(config.model, weights, dtype)
+        module = build_twin(config, weights, dtype.__name__)
         training.fit(module, torch.tensor(images).permute(0, 3, 1, 2), torch.tensor(depths), config.to_dict(), STEPS)
-        start, end, learnt = as_torch(weights), as_torch(state.tensors), dict(module.named_parameters())
-        moved = [name for name in reversed(learnt) if learnt[name].requires_grad]
+        start, end, trainable = as_torch(weights), as_torch(state.tensors), dict(module.named_parameters())
+        moved = [name for name in reversed(trainable) if trainable[name].requires_grad]
         ours = {name: end[name] - start[name] for name in moved}
-        theirs = {name: learnt[name].detach().numpy() - start[name] for name in moved}
+        theirs = {name: trainable[name].detach().numpy() - start[name] for name in moved}
         return [compare(f"{STEPS} steps", ours, theirs, GRADIENT_TOLERANCE, zeros=True)]
 
     return _in_enough_precision(steps)
 
 
-def _check_inference(model: ConfigDict, tensors: Tensors, images: np.ndarray, half: bool) -> list[Check]:
+def _check_inference(model: ConfigDict, tensors: Tensors, inputs: Tensors, half: bool) -> list[Check]:
     """There is no second try in float64, which the kernels do not run in."""
-    module = reference(model, tensors)
+    module = build_twin(model, tensors)
     with jax.default_matmul_precision("highest"):
-        ours = jax_pass(build_model(model, dtype=jnp.float32), tensors, images)
-    exact = torch_pass(module, images).stages
-    checks = [compare("inference", ours.stages, exact, OUTPUT_TOLERANCE)]
+        ours, exact = jax_pass(model, jnp.float32, tensors, inputs), torch_pass(module, inputs)
+    checks = [_compare_stages("inference", ours, exact, OUTPUT_TOLERANCE)]
     if half or runtime.best_dtype() == jnp.bfloat16:
-        rounded = torch_pass(module, images, half=True).stages
-        tolerance = 2 * max(relative_error(rounded[name], exact[name]) for name in exact)
-        ours = jax_pass(build_model(model, dtype=jnp.bfloat16), tensors, images)
-        checks.append(compare("inference (bfloat16)", ours.stages, exact, tolerance))
+        rounded = torch_pass(module, inputs, half=True).stages
+        tolerance = 2 * max(relative_error(rounded[name], x) for name, x in exact.stages.items())
+        ours = jax_pass(model, jnp.bfloat16, tensors, inputs)
+        checks.append(_compare_stages("inference (bfloat16)", ours, exact, tolerance))
     return checks
 
 
-def _check_training(model: ConfigDict, tensors: Tensors, images: np.ndarray) -> list[Check]:
-    slope = np.random.default_rng(0).standard_normal(images.shape[:3], np.float32)
+def _check_training(model: ConfigDict, tensors: Tensors, inputs: Tensors) -> list[Check]:
+    cotangent = np.random.default_rng(0).standard_normal(inputs["image"].shape[:3], np.float32)
 
     def train(dtype: Any) -> list[Check]:
-        weights, inputs, slopes = _cast((tensors, images, slope), dtype)
-        ours = jax_pass(build_model(model, dtype=dtype), weights, inputs, slopes)
-        theirs = torch_pass(reference(model, weights, dtype), inputs, slopes)
-        return [
-            compare("training", ours.stages, theirs.stages, OUTPUT_TOLERANCE),
+        weights, *given = _cast((tensors, inputs, cotangent), dtype)
+        ours = jax_pass(model, dtype, weights, *given)
+        theirs = torch_pass(build_twin(model, weights, dtype.__name__), *given)
+        checks = [
+            _compare_stages("training", ours, theirs, OUTPUT_TOLERANCE),
             compare("gradients", ours.gradients, theirs.gradients, GRADIENT_TOLERANCE, zeros=True),
             compare("statistics", ours.statistics, theirs.statistics, OUTPUT_TOLERANCE),
         ]
+        return checks if ours.statistics or theirs.statistics else checks[:2]
 
     return _in_enough_precision(train)
+
+
+def _compare_stages(quantity: str, ours: Pass, theirs: Pass, tolerance: float) -> Check:
+    """Those that both have, which always include the depth."""
+    expected = {name: x for name, x in theirs.stages.items() if name in ours.stages}
+    return compare(quantity, {name: ours.stages[name] for name in expected}, expected, tolerance)
+
+
+def _inputs(model: ConfigDict, images: np.ndarray) -> Tensors:
+    focal = np.full((len(images), 2), (70, 80), np.float32)
+    return {"image": images} | ({"focal": focal} if "focal" in input_names(model) else {})
 
 
 def _in_enough_precision(run: Callable[[Any], list[Check]]) -> list[Check]:
@@ -110,19 +122,17 @@ def _cast(tree: Any, dtype: Any) -> Any:
 
 
 def _deterministic(config: ConfigDict) -> ConfigDict:
-    config = ConfigDict(config.to_dict())
-    config.model.drop_path, config.train.freeze, config.stages.joint = 0.0, (), False
-    return config
+    return changed(config, {"model.drop_path": 0.0, "train.freeze": (), "stages.joint": False})
 
 
 def _weights(config: ConfigDict) -> Tensors:
     """Random weights, with BatchNorm statistics near their real ones, so that signals neither fade nor grow."""
     tensors = random_tensors(flatten(variable_shapes(config)))
-    module = reference(config.model, tensors).train()
+    module = build_twin(config, tensors).train()
     for layer in module.modules():
-        if isinstance(layer, BATCH_NORMS):
+        if isinstance(layer, torch.nn.BatchNorm2d | torch.nn.BatchNorm3d):
             layer.momentum = 0.9
     with torch.no_grad():
-        module(torch.tensor(sample_batch(4, SIZE, seed=BATCH)[0]).permute(0, 3, 1, 2))
+        call(module, torch_inputs(_inputs(config.model, sample_batch(4, SIZE, seed=BATCH)[0])))
     measured = module.state_dict()
     return tensors | {name: measured[key].numpy() for name, key in torch_names(tensors).items() if "running" in key}

@@ -7,7 +7,7 @@ import numpy as np
 from depth_jax.camera import Size
 from depth_jax.data import rooms
 from depth_jax.io.images import resize_photo, resize_truth
-from depth_jax.weights import Tensors
+from depth_jax.models import Tensors
 
 
 def random_tensors(shapes: Tensors, seed: int = 0) -> Tensors:

@@ -10,30 +10,21 @@ import torch
 from ml_collections import ConfigDict
 
 from depth_jax import runtime
-from depth_jax.inference.predictor import inference_variables
-from depth_jax.models import Model
-from depth_jax.reference import CGN, build, weights
-from depth_jax.weights import Tensors, flatten, unflatten
-
-BATCH_NORMS = torch.nn.BatchNorm2d, torch.nn.BatchNorm3d
+from depth_jax.models import Tensors, flatten, unflatten
+from depth_jax.models.building import as_maps, build_model, call, inference_variables
+from depth_jax.reference import weights
 
 
 class Pass(NamedTuple):
-    stages: Tensors  # Each layer's output in the order computed, ending with "depth".
-    gradients: Tensors  # Of the sum of depth times a given slope.
+    stages: Tensors  # Each layer's output in the order computed, ending with the maps.
+    gradients: Tensors  # Of the sum of depth times a given cotangent.
     statistics: Tensors
 
 
-def reference(model: ConfigDict, tensors: Tensors, dtype: Any = np.float32) -> torch.nn.Module:
-    module = build(model.to_dict()).to(torch.float64 if dtype == np.float64 else torch.float32)
-    weights.load(module, tensors)
-    return module
-
-
 def torch_pass(
-    module: torch.nn.Module, images: np.ndarray, slope: np.ndarray | None = None, *, half: bool = False
+    module: torch.nn.Module, inputs: Tensors, cotangent: np.ndarray | None = None, *, half: bool = False
 ) -> Pass:
-    """In training mode if there is a `slope`. With `half`, under PyTorch's own bfloat16 autocast."""
+    """In training mode if there is a `cotangent`. With `half`, under PyTorch's own bfloat16 autocast."""
     stages = {}
 
     def record(name: str, layer: torch.nn.Module) -> Any:
@@ -43,20 +34,16 @@ def torch_pass(
 
         return layer.register_forward_hook(hook)
 
-    hooks = [record(name or "depth", layer) for name, layer in module.named_modules() if _is_stage(name)]
-    if slope is not None and not isinstance(module, CGN):
-        norms = (
-            layer for name, layer in module.named_modules() if isinstance(layer, BATCH_NORMS) and "encoder" not in name
-        )
-        hooks += [layer.register_forward_hook(_keep_biased_variance) for layer in norms]
-    with torch.set_grad_enabled(slope is not None), torch.autocast("cpu", torch.bfloat16, enabled=half):
-        depth = module.train(slope is not None)(torch.tensor(images).permute(0, 3, 1, 2))
+    hooks = [record(name, layer) for name, layer in module.named_modules() if _is_stage(name)]
+    with torch.set_grad_enabled(cotangent is not None), torch.autocast("cpu", torch.bfloat16, enabled=half):
+        maps = call(module.train(cotangent is not None), torch_inputs(inputs))
+    stages |= {name: _numpy(x) for name, x in maps.items()}
     for hook in hooks:
         hook.remove()
-    if slope is None:
+    if cotangent is None:
         return Pass(stages, {}, {})
     module.zero_grad()
-    depth.backward(torch.tensor(slope))
+    maps["depth"].backward(torch.tensor(cotangent))
     # Gradients flow from the last layer, so that is where a fault shows first.
     gradients = {
         name: _numpy(torch.zeros_like(x) if x.grad is None else x.grad)
@@ -65,31 +52,30 @@ def torch_pass(
     return Pass(stages, gradients, {name: _numpy(x) for name, x in module.named_buffers() if "running" in name})
 
 
-def jax_pass(model: Model, tensors: Tensors, images: np.ndarray, slope: np.ndarray | None = None) -> Pass:
-    """In training mode if there is a `slope`; otherwise on folded variables, as `Predictor` runs."""
-    train, variables = slope is not None, unflatten(tensors)
+def jax_pass(
+    config: ConfigDict, dtype: Any, tensors: Tensors, inputs: Tensors, cotangent: np.ndarray | None = None
+) -> Pass:
+    """In training mode if there is a `cotangent`; otherwise on folded variables, as `Predictor` runs."""
+    train, variables, model = cotangent is not None, unflatten(tensors), build_model(config, dtype=dtype)
 
-    def forward(params: Any, rest: Any, images: Any) -> Any:
-        depth, kept = model.apply(
-            {**rest, "params": params}, images, train=train, capture_intermediates=True, mutable=["batch_stats"]
-        )
+    def forward(params: Any, rest: Any, inputs: Any) -> Any:
+        options: Any = {"train": train, "capture_intermediates": True, "mutable": ["batch_stats"]}
+        output, kept = model.apply({**rest, "params": params}, inputs.pop("image"), **inputs, **options)
         calls = {
-            name.removesuffix("__call__").strip("/").replace("/", "."): x
+            name.replace("/", ".").removesuffix(".__call__"): x[-1]
             for name, x in flatten(kept["intermediates"]).items()
         }
-        stages = {
-            name or "depth": x[-1] for name, x in calls.items() if _is_stage(name) and isinstance(x[-1], jax.Array)
-        }
-        return depth, (stages, kept["batch_stats"])
+        stages = {name: x for name, x in calls.items() if _is_stage(name) and isinstance(x, jax.Array)}
+        return as_maps(output)["depth"], (stages | as_maps(output), kept.get("batch_stats", {}))
 
-    def backward(params: Any, rest: Any, images: Any, slope: Any) -> Any:
-        _, pull, (stages, statistics) = jax.vjp(lambda params: forward(params, rest, images), params, has_aux=True)
-        return stages, {"params": pull(jnp.asarray(slope))[0], "batch_stats": statistics}
+    def backward(params: Any, rest: Any, inputs: Any, cotangent: Any) -> Any:
+        _, pull, (stages, statistics) = jax.vjp(lambda params: forward(params, rest, inputs), params, has_aux=True)
+        return stages, {"params": pull(jnp.asarray(cotangent))[0], "batch_stats": statistics}
 
     if not train:
-        variables = inference_variables(variables, model)
-        return Pass(runtime.jit(forward)(variables.pop("params"), variables, images)[1][0], {}, {})
-    stages, tree = jit_training(backward)(variables.pop("params"), variables, images, slope)
+        variables = dict(inference_variables(config, variables, dtype))
+        return Pass(runtime.jit(forward)(variables.pop("params"), variables, inputs)[1][0], {}, {})
+    stages, tree = jit_training(backward)(variables.pop("params"), variables, inputs, cotangent)
     named = as_torch(flatten(tree))
     statistics = {name: x for name, x in named.items() if "running" in name}
     return Pass(stages, {name: x for name, x in named.items() if name not in statistics}, statistics)
@@ -102,15 +88,12 @@ def jit_training(function: Callable[..., Any], **options: Any) -> Any:
     return runtime.jit(function, training=True, **options)
 
 
+def torch_inputs(inputs: Tensors) -> Tensors:
+    return {name: torch.tensor(x).movedim(-1, 1) if x.ndim == 4 else torch.tensor(x) for name, x in inputs.items()}
+
+
 def as_torch(tensors: Tensors) -> Tensors:
     return {name: x.numpy() for name, x in weights.state_dict(tensors).items()}
-
-
-def _keep_biased_variance(layer: Any, inputs: Any, _: Any) -> None:
-    """Flax's own BatchNorm, which `bgrid_jax` uses, remembers the biased variance, and PyTorch the unbiased."""
-    if layer.training:
-        values = inputs[0].detach().transpose(0, 1).flatten(1)
-        layer.running_var.data -= layer.momentum * values.var(1) / values.shape[1]
 
 
 def _is_stage(name: str) -> bool:
@@ -118,7 +101,7 @@ def _is_stage(name: str) -> bool:
     part, *rest = name.split(".")
     if rest[:1] == ["upsampler"] and len(rest) == 2:
         return rest[1].startswith(("horizontal", "vertical", "stage", "narrow"))
-    return not name or (len(rest) == 1 and part != "head")
+    return len(rest) == 1 and part != "head"
 
 
 def _numpy(x: Any) -> np.ndarray:

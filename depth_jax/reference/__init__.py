@@ -18,13 +18,16 @@ __all__ = ["build", "load"]
 
 
 def build(config: Mapping[str, Any]) -> torch.nn.Module:
-    """From RGB in [0, 1] to metres. `config` is the `model` section of a config, as a dict."""
-    if config["name"] == "guidenet" or (config["name"] == "bgesunet" and config["guides"]["source"] == "files"):
+    """From RGB in [0, 1] to metres. `config` is the `model` section of a config, as a dict.
+
+    Its "twins", if it has any, make the encoder, the decoder or the upsampler.
+    """
+    if config["name"] == "bgesunet" and config["guides"]["source"] == "files":
         raise UserError("The PyTorch reference covers the models that give depth from the photo alone.")
     try:
-        return {"cgn": CGN, "bgunet": BGUNet, "bgesunet": BGESUNet}[config["name"]](config)
+        return {"cgn": CGN, "bgunet": BGUNet, "bgesunet": BGESUNet}[config["name"]]({"twins": {}, **config})
     except KeyError as name:
-        raise UserError(f"This needs a PyTorch twin of {name}. Add one to depth_jax/reference.") from None
+        raise UserError(f"This needs a PyTorch twin of {name}. Give one as twin= where it is registered.") from None
 
 
 def load(path: str | os.PathLike[str]) -> torch.nn.Module:

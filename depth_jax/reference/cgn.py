@@ -45,7 +45,8 @@ class Decoder(nn.Module):
                 self.add_module(f"up{stride}", _layer(width, hidden, widths[stride], 5))
                 width = widths[stride]
         else:
-            self.upsampler = make_upsampler(width, config["upsampler"])
+            twin = config["twins"].get("upsampler")
+            self.upsampler = twin(width) if twin else make_upsampler(width, config["upsampler"])
             width = config["upsampler"]["features"] + sum(4 * widths[stride] // stride**2 for stride in self.skips)
         self.tail = _layer(width, tail["hidden"], tail["features"], tail["size"])
 
@@ -83,11 +84,15 @@ class CGN(nn.Module):
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         super().__init__()
-        self.encoder, self.neck = make_encoder(config["encoder"], config["adapter_rank"]), None
+        twins, self.neck = config["twins"], None
+        self.encoder = (
+            twins["encoder"]() if "encoder" in twins else make_encoder(config["encoder"], config["adapter_rank"])
+        )
         if 32 not in self.encoder.widths:
             finest_to = 8 if config["decoder"] == "unet" else max(config["skips"], default=0)
             self.neck = Neck(self.encoder.widths[16], config["width"], finest_to)
-        self.decoder = Decoder((self.neck or self.encoder).widths, config)
+        widths = (self.neck or self.encoder).widths
+        self.decoder = twins["decoder"](widths) if "decoder" in twins else Decoder(widths, config)
         self.head = Head(config["tail"]["features"], config["head"])
 
     def forward(self, image: Tensor) -> Tensor:

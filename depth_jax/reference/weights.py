@@ -5,6 +5,8 @@ from collections.abc import Collection, Mapping
 import numpy as np
 import torch
 
+from depth_jax.errors import UserError
+
 _LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
 
 
@@ -30,4 +32,7 @@ def state_dict(tensors: Mapping[str, np.ndarray]) -> dict[str, torch.Tensor]:
 def load(module: torch.nn.Module, tensors: Mapping[str, np.ndarray]) -> None:
     """Fills `module`, and fails unless the two have exactly the same tensors."""
     counters = {name: x for name, x in module.state_dict().items() if name.endswith("num_batches_tracked")}
-    module.load_state_dict(state_dict(tensors) | counters)
+    try:
+        module.load_state_dict(state_dict(tensors) | counters)
+    except RuntimeError as error:
+        raise UserError(f"The twin's layers are not the model's. {' '.join(str(error).split())}") from None

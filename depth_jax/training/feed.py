@@ -4,28 +4,27 @@ import contextlib
 import functools
 import itertools
 import math
+import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import psutil
 from jax import Array
 from ml_collections import ConfigDict
+from tqdm.auto import tqdm
 
 from depth_jax import runtime
 from depth_jax.camera import Size
 from depth_jax.data.batches import Batch, Table, batches, from_columns, from_records
 from depth_jax.errors import UserError
 from depth_jax.io.files import PathLike, is_local
-from depth_jax.models import path_of
-from depth_jax.training.cache import cached_views
-from depth_jax.training.hosts import shardings
 from depth_jax.training.run import Run
 from depth_jax.training.step import TrainState
 from depth_jax.training.task import Task
+from depth_ops import upcast
 
 Update = Callable[[TrainState], tuple[TrainState, Array]]
 
@@ -33,42 +32,43 @@ Update = Callable[[TrainState], tuple[TrainState, Array]]
 def jit_step(task: Task, shape: Size | None) -> Any:
     """`Task.step` for one shape, as a function of the state, a batch and the teacher's variables."""
 
-    def step(state: TrainState, batch: Batch, tutor: Any) -> tuple[TrainState, Array]:
+    def step(state: TrainState, batch: Batch, teacher: Any) -> tuple[TrainState, Array]:
         if shape is None:  # Cached views are stored in half precision.
-            batch = jax.tree.map(lambda x: x.astype(jnp.float32), batch)
-        return task.step(state, batch, tutor, shape)
+            batch = jax.tree.map(upcast, batch)
+        return task.step(state, batch, teacher, shape)
 
-    whole, split = shardings()
-    run = per_device(step) if path_of(task.model) == "fused" else step
+    whole, split = runtime.shardings()
+    run = per_device(step) if task.config.train.kernels == "fused" else step
     return runtime.jit(run, training=True, in_shardings=(whole, split, whole), out_shardings=whole, donate_argnums=0)
 
 
 def per_device(step: Callable[..., Any]) -> Callable[..., Any]:
     """XLA cannot partition a Triton kernel, so each device runs the step on its own share, as under `pmap`."""
-    whole, split = shardings()
+    whole, split = runtime.shardings()
     specs = whole.spec, split.spec, whole.spec
     return jax.shard_map(step, mesh=whole.mesh, in_specs=specs, out_specs=whole.spec, check_vma=False)
 
 
 def updates(run: Run, state: TrainState, cache: PathLike) -> Iterator[Update]:
     """The run's updates from `state.step` on. The input shapes take turns, each with its own stream of batches."""
-    config, (whole, split) = run.task.config, shardings()
-    start, tutor, size = int(state.step), jax.device_put(run.tutor, whole), config.train.batch_size
+    config, (whole, split) = run.task.config, runtime.shardings()
+    start, size = int(state.step), config.train.batch_size
+    teacher = jax.device_put(run.task.teacher and run.task.teacher.variables, whole)
     shapes: list[Any] = [run.task.framing.shape(steps) for steps in config.data.aspects]
     table = functools.cache(lambda: from_records(run.records, split))
     if config.train.cached_views:
         if not is_local(cache):
             raise UserError("train.cached_views maps its files into memory, so it needs a local --workdir.")
         count = math.ceil(config.train.cached_views * len(run.records) / size / len(shapes))
-        views = (_views(run, state, tutor, table, shape, turn) for turn, shape in enumerate(shapes))
-        tables = [from_columns(cached_views(Path(cache, str(n)), made, count), split) for n, made in enumerate(views)]
+        views = (_views(run, state, teacher, table, shape, turn) for turn, shape in enumerate(shapes))
+        tables = [from_columns(_cached(Path(cache, str(n)), made, count), split) for n, made in enumerate(views)]
     else:
         tables = [table()] * len(shapes)
 
     def compile_step(shape: Size) -> Any:
         rows = tables[shapes.index(shape)].fetch(np.zeros(jax.device_count(), int))
         batch = {name: jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype, sharding=split) for name, x in rows.items()}
-        step = jit_step(run.task, None if config.train.cached_views else shape).lower(state, batch, tutor).compile()
+        step = jit_step(run.task, None if config.train.cached_views else shape).lower(state, batch, teacher).compile()
         _check_memory(step)
         return step
 
@@ -80,7 +80,7 @@ def updates(run: Run, state: TrainState, cache: PathLike) -> Iterator[Update]:
 
     def update(turn: int) -> Update:
         batch = next(streams[turn])
-        return lambda state: compiled[shapes[turn]](state, batch, tutor)
+        return lambda state: compiled[shapes[turn]](state, batch, teacher)
 
     return (update(step % len(shapes)) for step in itertools.count(start))
 
@@ -108,15 +108,45 @@ def _check_memory(step: Any) -> None:
 
 
 def _views(
-    run: Run, state: TrainState, tutor: Any, table: Callable[[], Table], shape: Size, turn: int
+    run: Run, state: TrainState, teacher: Any, table: Callable[[], Table], shape: Size, turn: int
 ) -> Iterator[Batch]:
     task, config = run.task, run.task.config
 
     @runtime.jit
-    def make(state: TrainState, records: Batch, tutor: Any, index: Array) -> Batch:
+    def make(state: TrainState, records: Batch, teacher: Any, index: Array) -> Batch:
         key = jax.random.fold_in(jax.random.fold_in(jax.random.key(config.seed), turn), index)
-        views = task.views(records, tutor, key, shape)
+        views = task.views(records, teacher, key, shape)
         return task.encoded(state.tensors, views) if "encoder" in config.train.freeze else views
 
     for index, records in enumerate(batches(table(), config.train.batch_size, seed=config.seed + turn)):
-        yield make(state, records, tutor, index)
+        yield make(state, records, teacher, index)
+
+
+def _cached(folder: Path, views: Iterator[Batch], count: int) -> dict[str, np.ndarray]:
+    """The first `count` batches of `views` as memory-mapped columns, from `folder` if an earlier run finished them."""
+    if not folder.exists():
+        draft = folder.with_suffix(".draft")
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(parents=True)
+        columns: dict[str, np.memmap] = {}
+        for index in tqdm(range(count), "cache views", leave=False, unit="batch", disable=None):
+            batch = jax.device_get(next(views))
+            columns = columns or _allocate(draft, batch, count)
+            for name, rows in batch.items():
+                columns[name][index * len(rows) : (index + 1) * len(rows)] = rows
+        for column in columns.values():
+            column.flush()
+        draft.rename(folder)
+    return {path.stem: np.load(path, mmap_mode="r") for path in folder.glob("*.npy")}
+
+
+def _allocate(folder: Path, batch: dict[str, np.ndarray], count: int) -> dict[str, np.memmap]:
+    needed, free = 2 * count * sum(rows.size for rows in batch.values()), shutil.disk_usage(folder).free
+    if needed > free:
+        raise UserError(
+            f"Cached views need {needed / 1e9:.1f} GB, but {free / 1e9:.1f} are free. Lower train.cached_views."
+        )
+    return {
+        name: np.lib.format.open_memmap(folder / f"{name}.npy", "w+", np.float16, (count * len(rows), *rows.shape[1:]))
+        for name, rows in batch.items()
+    }

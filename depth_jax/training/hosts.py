@@ -1,17 +1,16 @@
-"""Devices and hosts: how a batch is spread over them, and the little that they must agree on."""
+"""Several hosts, and the little that they must agree on."""
 
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
-from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from depth_jax.errors import UserError
-from depth_ops import BATCH_AXIS
 
 
 def join(coordinator: str | None = None, processes: int | None = None, index: int | None = None) -> None:
@@ -36,15 +35,16 @@ def is_leader() -> bool:
     return jax.process_index() == 0
 
 
-def shardings() -> tuple[NamedSharding, NamedSharding]:
-    """Data parallelism over every device: one sharding that replicates, and one that splits a batch."""
-    mesh = jax.make_mesh((jax.device_count(),), (BATCH_AXIS,), axis_types=(AxisType.Auto,))
-    return NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec(BATCH_AXIS))
-
-
-def largest(value: int) -> int:
+def largest(value: float) -> float:
     """Over all hosts, each of which must call this."""
-    return value if jax.process_count() == 1 else int(multihost_utils.process_allgather(np.int32(value)).max())
+    return value if jax.process_count() == 1 else float(multihost_utils.process_allgather(np.float32(value)).max())
+
+
+def on_leader(function: Callable[..., float | None], *arguments: Any) -> float:
+    """Every host waits for the leader to call `function`, and gets its result or its failure."""
+    with together():
+        result = function(*arguments) if is_leader() else None
+    return largest(-np.inf if result is None else result)
 
 
 @contextlib.contextmanager
@@ -74,7 +74,7 @@ class Interrupts(contextlib.AbstractContextManager["Interrupts"]):
 
     def pending(self, step: int) -> int:
         """The signal that any host has caught, or 0. Asking stalls the devices, so several hosts ask seldom."""
-        return largest(self._caught) if jax.process_count() == 1 or step % 10 == 0 else 0
+        return int(largest(self._caught)) if jax.process_count() == 1 or step % 10 == 0 else 0
 
     @staticmethod
     def obey(number: int) -> None:

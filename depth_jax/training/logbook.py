@@ -5,20 +5,19 @@ import importlib.metadata
 import json
 from typing import Any
 
-import numpy as np
 from etils import epath
 
 from depth_jax.io import pictures
 from depth_jax.io.files import is_local, write_text
 from depth_jax.io.images import Pixels
-from depth_jax.weights import flatten
+from depth_jax.models import flatten
 
 PICTURE, CURVE, EVENTS = "validation.png", "loss.png", "tensorboard"
 LIBRARIES = ("depth-jax", "jax", "flax", "optax", "orbax-checkpoint", "tensorflow-datasets", "grain", "numpy")
 
 
 class Logbook(contextlib.AbstractContextManager["Logbook"]):
-    def __init__(self, workdir: epath.Path, checkpoint: int | None) -> None:
+    def __init__(self, workdir: epath.Path, checkpoint: int) -> None:
         """Forgets whatever was logged after the `checkpoint` that the run resumes from."""
         from tensorboardX import SummaryWriter
 
@@ -50,18 +49,19 @@ class Logbook(contextlib.AbstractContextManager["Logbook"]):
         facts = facts | {name: importlib.metadata.version(name) for name in LIBRARIES}
         write_text(path, json.dumps([*(json.loads(path.read_text()) if path.exists() else []), facts], indent=2))
 
-    def draw_validation(self, picture: Pixels) -> None:
+    def draw_validation(self, picture: Any) -> None:
         pictures.save_picture(self._workdir / PICTURE, picture)
 
-    def draw_curve(self, score: str | None = None) -> None:
-        """The loss, and beside it the held-out `score`."""
-        rows = sorted(self.rows, key=lambda row: row["step"])
-        curves = {
-            "training loss": {row["step"]: row["loss"] for row in rows if "loss" in row},
-            f"held-out {score}": {row["step"]: row["validation"][score] for row in rows if "validation" in row},
-        }
-        if drawn := [pictures.curve(x, title, max(rows[-1]["step"], 1)) for title, x in curves.items() if x]:
-            pictures.save_picture(self._workdir / CURVE, np.hstack(drawn))
+    @property
+    def scores(self) -> dict[int, dict[str, Any]]:
+        """The held-out ones, by step."""
+        return {row["step"]: row["validation"] for row in self.rows if "validation" in row}
+
+    def draw_curves(self, metric: str) -> None:
+        series = {"training loss": {row["step"]: row["loss"] for row in self.rows if "loss" in row}}
+        if self.scores:
+            series[f"held-out {metric}"] = {step: scores[metric] for step, scores in self.scores.items()}
+        pictures.save_picture(self._workdir / CURVE, pictures.curves(series))
 
     def _rewrite(self) -> None:
         write_text(self._file, "".join(json.dumps(row) + "\n" for row in self.rows))

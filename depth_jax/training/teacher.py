@@ -1,40 +1,32 @@
 """Distillation: a trained model labels whatever the student is shown."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from depth_jax.camera import STRIDE, Camera, Framing, Size
-from depth_jax.data.augment import Images
+from depth_jax.camera import STRIDE, Camera, Framing, Size, View
 from depth_jax.data.batches import Batch
-from depth_jax.models import Model, Variables
+from depth_jax.inference.predictor import Predictor, run_network, shrink
+from depth_jax.models import Variables
+from depth_jax.training.parts import encoder_maps
 
 
-@dataclasses.dataclass(frozen=True)
-class Teacher:
-    model: Model
-    framing: Framing
+def view_of(teacher: Predictor, shape: Size, student: Framing) -> View:
+    """The teacher's view of what the student sees at `shape`."""
+    return View.of(teacher.framing, shape, Camera(student.fx, student.fy, 0.0, 0.0, assumed=not student.calibrated))
 
-    def shape_for(self, shape: Size, student: Framing) -> Size:
-        """The teacher's input for the view that the student sees at `shape`."""
-        return self.framing.shape_for(shape, _camera(student))
 
-    def label(self, variables: Variables, images: Images, shape: Size, student: Framing, hints: bool = False) -> Batch:
-        """Its depth, at the student's size and focal length, and with `hints`, its deepest features at stride 32."""
-        batch, own = len(images), self.shape_for(shape, student)
-        images = jax.image.resize(images, (batch, *own, 3), "bilinear")
-        bound, labels = self.model.bind(variables), {}
-        if hints:
-            maps = bound.encode(images, train=False)
-            depth, deepest = bound.decode(images, maps, train=False), maps[max(maps)]
-            size = batch, shape[0] // STRIDE, shape[1] // STRIDE, deepest.shape[-1]
-            labels["teacher_features"] = jax.image.resize(deepest, size, "bilinear")
-        else:
-            depth = bound(images, train=False)
-        depth *= self.framing.depth_scale(shape, _camera(student)) / student.gain(shape)
-        return labels | {"teacher_depth": jax.image.resize(depth, (batch, *shape), "bilinear")}
+def label(teacher: Predictor, variables: Variables, views: Batch, shape: Size, student: Framing, hints: bool) -> Batch:
+    """Its depth, at the student's size and focal length, and with `hints`, its deepest features at stride 32."""
+
+    def network(inputs: Batch) -> Batch:
+        focal = inputs["focal"] * views["focal"] / jnp.array([student.fx, student.fy])  # Each view has its zoom.
+        return run_network(teacher.model, teacher.inputs, variables, inputs | {"focal": focal})
+
+    with encoder_maps() as maps:
+        depth = view_of(teacher, shape, student).predict(views["image"], network, shrink, shrink)["depth"]
+    labels = {"teacher_features": shrink(maps[max(maps)], (shape[0] // STRIDE, shape[1] // STRIDE))} if hints else {}
+    return labels | {"teacher_depth": depth / student.gain(shape)}
 
 
 def hint_loss(features: Array, teacher_features: Array, probe: Array) -> Array:
@@ -42,7 +34,3 @@ def hint_loss(features: Array, teacher_features: Array, probe: Array) -> Array:
     target = jax.nn.standardize(teacher_features.astype(jnp.float32), axis=(0, 1, 2), epsilon=1e-3)
     guess = features @ probe[:-1].astype(features.dtype) + probe[-1]
     return jnp.mean(jnp.square(jax.image.resize(guess, target.shape, "bilinear") - target))
-
-
-def _camera(student: Framing) -> Camera:
-    return Camera(student.fx, student.fy, 0.0, 0.0, assumed=not student.calibrated)

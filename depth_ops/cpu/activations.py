@@ -7,7 +7,8 @@ import jax
 import numpy as np
 
 from depth_ops import layers
-from depth_ops.cpu.tiles import at_least, at_most, fma, leaf, low_bits_as_exponent
+from depth_ops.cpu.target import leaf
+from depth_ops.cpu.tiles import at_least, at_most, fma, low_bits_as_exponent
 
 IDENTITY, RELU, RELU6, GELU = range(4)
 CODES: dict[layers.Activation, int] = {

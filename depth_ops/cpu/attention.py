@@ -12,7 +12,8 @@ from depth_ops.cpu import bridge, planning
 from depth_ops.cpu.activations import IDENTITY, LOG2_E, exp2
 from depth_ops.cpu.maps import clear, copy, line, share
 from depth_ops.cpu.products import Coming, multiply_panel, pack
-from depth_ops.cpu.tiles import LANES, Rows, at_least, leaf, load, routine, scratch, spaced, store, zeros
+from depth_ops.cpu.target import LANES, leaf, routine
+from depth_ops.cpu.tiles import Rows, at_least, load, scratch, spaced, store, zeros
 
 
 class Plan(NamedTuple):

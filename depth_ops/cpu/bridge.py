@@ -27,7 +27,8 @@ from numba.np.arrayobj import populate_array
 
 from depth_ops.cpu import ffi, planning, threads
 from depth_ops.cpu.pointers import address_of, c_function, call, element, invoke, new_request, read, text
-from depth_ops.cpu.tiles import F32, FEATURES, I32, I64, leaf
+from depth_ops.cpu.target import FEATURES, leaf
+from depth_ops.cpu.tiles import F32, I32, I64
 
 _registering = threading.Lock()
 register_jitable(ffi.state_version)

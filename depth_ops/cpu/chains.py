@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array
 
-from depth_ops.cpu import dense, separable, tiles, winograd
+from depth_ops.cpu import dense, separable, target, winograd
 from depth_ops.cpu.activations import CODES, GELU
 from depth_ops.cpu.products import DEPTH
 from depth_ops.layers import Joined, Layer, whole
@@ -49,4 +49,4 @@ def chain(x: Array | Joined, layers: Sequence[Layer], residual: Array | None) ->
 def _is_faster_in_bfloat16(layer: Layer) -> bool:
     """With an instruction for them, XLA's large bfloat16 products outrun any in float32, if they sum in float32."""
     is_large_product = layer.kernel.shape[:-2] == (1, 1) and layer.stride == 1 and min(layer.kernel.shape[2:]) >= 256
-    return is_large_product and layer.kernel.dtype == jnp.bfloat16 and "+avx512bf16" in tiles.FEATURES
+    return is_large_product and layer.kernel.dtype == jnp.bfloat16 and "+avx512bf16" in target.FEATURES

@@ -9,7 +9,8 @@ from jaxtyping import Array, Float
 from depth_ops.cpu import activations, bridge, planning
 from depth_ops.cpu.maps import crop, lattice, line, share
 from depth_ops.cpu.products import DEPTH, multiply
-from depth_ops.cpu.tiles import LANES, Rows, routine, scratch
+from depth_ops.cpu.target import LANES, routine
+from depth_ops.cpu.tiles import Rows, scratch
 from depth_ops.layers import Layer
 
 
@@ -59,10 +60,8 @@ def _band(
     if size * reach == 1:
         window = x.ravel()[(image * height + top * stride) * width * length :]
     else:
-        window, corner = (
-            scratch(span * pitch * length),
-            (top * stride - size // 2, -(size // 2), -(reach // 2) * channels),
-        )
+        window = scratch(span * pitch * length)
+        corner = top * stride - size // 2, -(size // 2), -(reach // 2) * channels
         crop(x[image].reshape(height, width, planes * channels), corner, window.reshape(span, pitch, length))
     corners = lattice((bottom - top, out.shape[2], planes), (stride * pitch * length, stride * length, channels))
     patch = lattice((size, size, reach * channels), (pitch * length, length, 1))

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from depth_ops.cpu.tiles import LANES, leaf, load, routine, spaced, store, zeros
+from depth_ops.cpu.target import LANES, leaf, routine
+from depth_ops.cpu.tiles import load, spaced, store, zeros
 
 
 @routine

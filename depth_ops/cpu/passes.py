@@ -8,7 +8,8 @@ from jaxtyping import Array, Float
 from depth_ops.cpu import bridge, planning
 from depth_ops.cpu.activations import LOG2_E, exp2
 from depth_ops.cpu.maps import share
-from depth_ops.cpu.tiles import LANES, at_most, fma, leaf, load, spaced, stack, store, zeros
+from depth_ops.cpu.target import LANES, leaf
+from depth_ops.cpu.tiles import at_most, fma, load, spaced, stack, store, zeros
 
 TWO_ROWS = 2 * LANES
 

@@ -9,24 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from depth_ops.cpu.activations import GELU, IDENTITY, clamp, gelu
-from depth_ops.cpu.tiles import (
-    HALF,
-    HALF_ROWS,
-    LANES,
-    ROWS,
-    Rows,
-    broadcast,
-    fma,
-    leaf,
-    load,
-    prefetch,
-    select,
-    shape,
-    spaced,
-    stack,
-    store,
-    zeros,
-)
+from depth_ops.cpu.target import HALF, HALF_ROWS, LANES, ROWS, leaf
+from depth_ops.cpu.tiles import Rows, broadcast, fma, load, prefetch, select, shape, spaced, stack, store, zeros
 
 DEPTH = 384  # The most weights in a column of a panel.
 PANEL = (1 + DEPTH) * LANES  # Floats, with the bias first.

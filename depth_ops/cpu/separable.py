@@ -16,24 +16,8 @@ from depth_ops.cpu import bridge, planning
 from depth_ops.cpu.activations import CODES, IDENTITY, clamp
 from depth_ops.cpu.maps import clear, lattice, line, share, skewed
 from depth_ops.cpu.products import PANEL, multiply, pack
-from depth_ops.cpu.tiles import (
-    HALF,
-    HALF_ROWS,
-    LANES,
-    ROWS,
-    Rows,
-    fma,
-    leaf,
-    load,
-    routine,
-    scratch,
-    select,
-    shape,
-    spaced,
-    stack,
-    store,
-    zeros,
-)
+from depth_ops.cpu.target import HALF, HALF_ROWS, LANES, ROWS, leaf, routine
+from depth_ops.cpu.tiles import Rows, fma, load, scratch, select, shape, spaced, stack, store, zeros
 from depth_ops.layers import Joined, Layer, whole
 
 

@@ -6,19 +6,9 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from depth_ops.cpu import ffi
-from depth_ops.cpu.pointers import (
-    address_of,
-    c_function,
-    call,
-    calloc,
-    fetch_add,
-    free,
-    invoke,
-    new_request,
-    sched_yield,
-)
-from depth_ops.cpu.tiles import leaf
+from depth_ops.cpu import ffi, pointers
+from depth_ops.cpu.pointers import address_of, c_function, call, fetch_add, invoke, new_request
+from depth_ops.cpu.target import leaf
 
 Job = ffi.structure(
     frame=ffi.POINTER,
@@ -38,7 +28,7 @@ LINE = 64  # Bytes. Each thread's count of items taken follows the job, in a cac
 @leaf
 def run(address: int, task: int, items: int, threads: int) -> bool:
     """Calls `failed = task(address, item)` for every item of a call frame, and says whether all succeeded."""
-    frame, memory = ffi.at(address, ffi.CallFrame), calloc(JOB_BYTES + LINE * (threads + 1), 1)
+    frame, memory = ffi.at(address, ffi.CallFrame), pointers.calloc(JOB_BYTES + LINE * (threads + 1), 1)
     if not memory:
         return False
     api, job = ffi.at(frame.api, ffi.Api), ffi.at(memory, Job)
@@ -78,13 +68,13 @@ def _work(memory: int, thread: int) -> None:
             done += 1
     fetch_add(memory + DONE, done)
     while fetch_add(memory + DONE, 0) < job.items:  # A helper waits too: asleep, it would be late for the next call.
-        sched_yield()
+        pointers.sched_yield()
 
 
 @leaf
 def _release(memory: int) -> None:
     if fetch_add(memory + HOLDERS, -1) == 1:
-        free(memory)
+        pointers.free(memory)
 
 
 @intrinsic

@@ -1,49 +1,24 @@
 """Tiles: a few rows of float32 lanes that Numba keeps in vector registers.
 
-This is the only file that knows the processor. A kernel loads a tile from `Rows`, computes with `fma` and the usual
-operators, and stores it. Scalars broadcast. A function that takes a tile is compiled for its shape.
+A kernel loads a tile from `Rows`, computes with `fma` and the usual operators, and stores it. Scalars broadcast. A
+function that takes a tile is compiled for its shape.
 """
 
 import functools
 import operator
-import platform
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, codegen
+from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 from numba.np.arrayobj import populate_array
 
+from depth_ops.cpu.target import routine
+
 F32, I32, I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
-
-
-FEATURES = (codegen.get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES).split(
-    ","
-)
-if platform.machine() in ("aarch64", "arm64"):  # They all have it, but not every system says so.
-    FEATURES.append("+neon")
-
-# As many sums as fit in the registers, beside one row of weights and a factor. The last serves 16 registers of 4 lanes.
-_SHAPES = {"+avx512f": (8, 32), "+avx": (6, 16), "+neon": (6, 16)}
-ROWS, LANES = next((size for feature, size in _SHAPES.items() if feature in FEATURES), (6, 8))
-HALF, HALF_ROWS = LANES // 2, 8  # For the last few channels. Eight sums hide the latency of an `fma`.
-
-
-def routine(function: Callable[..., Any], **options: Any) -> Any:
-    """Compiles a function for kernels to call: once for each set of types, and not again for each constant."""
-    compiled = numba.njit(function, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)
-    resolve = compiled.get_call_template
-    compiled.get_call_template = lambda kinds, named: resolve(tuple(map(types.unliteral, kinds)), named)
-    return compiled
-
-
-def leaf(function: Callable[..., Any]) -> Any:
-    """A `routine` that allocates nothing, and so need not count references to its arrays."""
-    return routine(function, _nrt=False)
 
 
 class Rows(NamedTuple):

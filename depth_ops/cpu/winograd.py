@@ -15,25 +15,12 @@ from depth_ops.cpu import bridge, planning
 from depth_ops.cpu.activations import CODES, GELU, IDENTITY, clamp
 from depth_ops.cpu.maps import clear, crop, lattice, line, share, skewed
 from depth_ops.cpu.products import multiply_panel, panel_lanes, rows_from
-from depth_ops.cpu.tiles import (
-    HALF,
-    LANES,
-    Rows,
-    leaf,
-    load,
-    mixer,
-    routine,
-    scratch,
-    shape,
-    spaced,
-    stack,
-    store,
-    zeros,
-)
+from depth_ops.cpu.target import HALF, LANES, leaf, routine
+from depth_ops.cpu.tiles import Rows, load, mixer, scratch, shape, spaced, stack, store, zeros
 from depth_ops.layers import Layer
-from depth_ops.xla.winograd import GROUP, matrices
 
-SIZES = (3, 5)
+SIZES, GROUP = (3, 5), 4
+POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # Evaluating at these keeps float32's error near 1e-6.
 DEPTH = 48  # The most channels whose kernels are transformed at once.
 BETWEEN = 64 * HALF
 PATCH = GROUP * GROUP * HALF
@@ -128,6 +115,16 @@ def _block(
             corner = image, top + GROUP * (patch // columns), left + GROUP * (patch % columns)
             points = products[patch * planes * lanes :]
             _write(points, side, product_step, lanes, bias, residual, out, corner, first, count, plan.activation)
+
+
+def matrices(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """B', G and A', for a kernel of `size` taps."""
+
+    def evaluating(terms: int) -> np.ndarray:
+        """Evaluates a polynomial at the points, and lastly at infinity."""
+        return np.vstack([np.vander(POINTS[: GROUP + size - 2], terms, increasing=True), np.eye(terms)[-1]])
+
+    return np.linalg.inv(evaluating(GROUP + size - 1)).T, evaluating(size), evaluating(GROUP).T
 
 
 def _two_sided(mix: Any) -> Any:

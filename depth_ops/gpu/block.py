@@ -21,14 +21,8 @@ def inverted_residual(x: Float[Array, "b h w c"], weights: Sequence[Array], stri
     rows, columns = triton.cdiv(height, stride), triton.cdiv(width, stride)
     out = jax.ShapeDtypeStruct((batch, rows, columns, features), x.dtype)
     shape = {"H": height, "W": width, "C": channels, "E": hidden, "O": features, "S": stride}
-    tiles = {
-        "M": 128,
-        "EC": 32,
-        "CP": common.tile(channels),
-        "OP": common.tile(features),
-        "num_warps": 4,
-        "num_stages": 1,
-    }
+    tiles = {"M": 128, "EC": 32, "CP": common.tile(channels), "OP": common.tile(features)}
+    tiles |= {"num_warps": 4, "num_stages": 1}
     return common.launch(_block, x, *weights, out=out, grid=(triton.cdiv(rows * columns, 128), batch), **shape, **tiles)
 
 
@@ -61,14 +55,14 @@ def _block(
     out = tl.zeros((M, OP), tl.float32)
     for start in range(0, E, EC):
         e = start + tl.arange(0, EC)
-        widen, bias = load_tile(expand, c, e, C, E).to(x.dtype.element_ty), load_row(expand_bias, e, E)
+        expansion, bias = load_tile(expand, c, e, C, E).to(x.dtype.element_ty), load_row(expand_bias, e, E)
         filtered = tl.zeros((M, EC), tl.float32) + load_row(taps_bias, e, E)
         for t in tl.static_range(9):
             row, column = pixel // COLUMNS * S + (t // 3 - 1), pixel % COLUMNS * S + (t % 3 - 1)
             inside = (row >= 0) & (row < H) & (column >= 0) & (column < W)
             wide = activate(
-                product(load_tile(x, tl.where(inside, row * W + column, H * W), c, H * W, C), widen) + bias, 6.0
+                product(load_tile(x, tl.where(inside, row * W + column, H * W), c, H * W, C), expansion) + bias, 6.0
             )
             filtered += tl.where(inside[:, None], wide, 0.0) * load_row(taps + t * E, e, E)
-        out += product(activate(filtered, 6.0).to(widen.dtype), load_tile(project, e, o, E, O).to(widen.dtype))
+        out += product(activate(filtered, 6.0).to(expansion.dtype), load_tile(project, e, o, E, O).to(expansion.dtype))
     store_tile(y + b * (PIXELS * O), pixel, o, out + load_row(project_bias, o, O), PIXELS, O)

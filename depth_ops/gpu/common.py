@@ -26,11 +26,11 @@ def activate(z, CAP: tl.constexpr):
 
 
 @triton.jit
-def through(slope, z, CAP: tl.constexpr):
+def through(cotangent, z, CAP: tl.constexpr):
     """The gradient in z, from that in `activate(z)`."""
     if CAP > 0:
-        slope = tl.where((z > 0) & (z < CAP), slope, 0.0)
-    return slope
+        cotangent = tl.where((z > 0) & (z < CAP), cotangent, 0.0)
+    return cotangent
 
 
 @triton.jit

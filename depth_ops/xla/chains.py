@@ -48,8 +48,6 @@ def convolve(x: Float[Array, "b *space c"], kernel: Float[Array, "*taps i o"], s
     if kernel.shape[:-2] == (1, 1):
         return pointwise(x[:, ::stride, ::stride], kernel[0, 0])
     default = volumes.folded if x.ndim == 5 and stride == 1 else functools.partial(plain.convolve, stride=stride)
-    if jnp.finfo(x.dtype).bits < 32:  # Too coarse for the CPU's form.
-        return default(x, kernel)
     return jax.lax.platform_dependent(x, kernel, cpu=functools.partial(dense.convolve, stride=stride), default=default)
 
 

@@ -99,8 +99,8 @@ def _kernel_gradient(x: Array, dy: Array, size: int, stride: int) -> Array:
     def add_row(row: Array, sums: list[Array]) -> list[Array]:
         """One running sum for each column of the kernel, holding all of its rows."""
         window = jax.lax.dynamic_slice_in_dim(padded, row * stride, size, axis=1)
-        slope = jax.lax.dynamic_slice_in_dim(dy, row, 1, axis=1)
-        return [total + window[:, :, j : j + width : stride] * slope for j, total in enumerate(sums)]
+        cotangent = jax.lax.dynamic_slice_in_dim(dy, row, 1, axis=1)
+        return [total + window[:, :, j : j + width : stride] * cotangent for j, total in enumerate(sums)]
 
     batch, rows, columns, channels = dy.shape
     sums = jax.lax.fori_loop(0, rows, add_row, [jnp.zeros_like(dy, shape=(batch, size, columns, channels))] * size)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from depth_ops.batches import like
-from depth_ops.xla import dense, plain
+from depth_ops.xla import plain
 
 Volume = Float[Array, "b y x z c"]
 
@@ -32,5 +32,9 @@ def folded(x: Volume, kernel: Float[Array, "k k k c o"]) -> Float[Array, "b y x 
 
     That is more arithmetic, but on matrices wide enough to fill the hardware.
     """
-    y = plain.convolve(x.reshape(*x.shape[:3], -1), dense.banded(kernel, x.shape[3], reach=0)[:, :, 0])
+    (*taps, size, channels, _), planes = kernel.shape, np.arange(x.shape[3])
+    # Output plane q reads input plane p through tap p - q + size // 2, if there is such a tap.
+    band = (planes[:, None] - planes + size // 2)[..., None] == np.arange(size)
+    wide = jnp.einsum("pqt,...tco->...pcqo", band.astype(kernel.dtype), kernel, precision="highest")
+    y = plain.convolve(x.reshape(*x.shape[:3], -1), wide.reshape(*taps, len(planes) * channels, -1))
     return y.reshape(*x.shape[:4], -1)

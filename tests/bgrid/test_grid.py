@@ -87,9 +87,9 @@ def test_a_round_trip_stays_within_its_bounds(levels):
 
 @guides
 def test_slicing_has_linear_precision(levels):
-    slope = np.array([3.0, -2.0, 0.5])
-    grid = np.einsum("ayxz,a->yxz", np.indices(SHAPE), slope)[..., None] + 7
-    np.testing.assert_allclose(slice_grid(grid, levels / 255)[..., 0], positions(levels) @ slope + 7, atol=1e-5)
+    cotangent = np.array([3.0, -2.0, 0.5])
+    grid = np.einsum("ayxz,a->yxz", np.indices(SHAPE), cotangent)[..., None] + 7
+    np.testing.assert_allclose(slice_grid(grid, levels / 255)[..., 0], positions(levels) @ cotangent + 7, atol=1e-5)
 
 
 def test_regions_two_steps_apart_do_not_mix():

@@ -8,7 +8,7 @@ import pytest
 from bgrid_jax import BGUNet
 from bgrid_jax.guides import PALETTE
 from depth_jax import load_config
-from depth_jax.summary import summarize
+from depth_jax.models.summary import summarize
 from depth_ops import convolve, convolve_up
 from depth_ops.xla import volumes
 
@@ -53,7 +53,7 @@ def test_folded_and_plain_convolutions_agree_in_outputs_and_gradients(fast, plai
         output, backward = jax.vjp(convolve, x, kernel)
         return output, backward(jax.numpy.sin(np.arange(output.size)).reshape(output.shape))
 
-    chex.assert_trees_all_close(results(fast), results(functools.partial(plain, path="plain")), atol=2e-4)
+    chex.assert_trees_all_close(results(fast), results(functools.partial(plain, kernels="plain")), atol=2e-4)
 
 
 def test_the_3d_unet_takes_any_size():

@@ -15,10 +15,10 @@ from cgn_jax import fold
 from cgn_jax.encoders import DINOv2
 from depth_jax.errors import UserError
 from depth_jax.models import ENCODERS
+from depth_jax.models.pretrained import PRETRAINED, Backbone, find_pretrained, read_pretrained
+from depth_jax.models.tensors import check_tensors, flatten, unflatten
 from depth_jax.parity.checks import relative_error
 from depth_jax.parity.samples import random_tensors, sample_batch
-from depth_jax.pretrained import PRETRAINED, Backbone, find_pretrained, read_pretrained
-from depth_jax.weights import check_tensors, flatten, unflatten
 
 PARAMETERS = {
     "mobilenet_v1": 3_206_976,
@@ -57,7 +57,7 @@ def standardized(images, settings):
 
 
 def assert_matches_timm(name, path, theirs):
-    encoder, tensors, (images, _) = ENCODERS[name](), read_pretrained(name, path), sample_batch(1, (64, 96))
+    encoder, tensors, (images, _) = ENCODERS[name].factory(), read_pretrained(name, path), sample_batch(1, (64, 96))
     check_tensors(tensors, shapes(encoder), path)
     assert sum(x.size for key, x in tensors.items() if key.startswith("params")) == PARAMETERS[name]
     expected = theirs.eval().forward_features(standardized(images, theirs.pretrained_cfg)).detach().permute(0, 2, 3, 1)
@@ -102,7 +102,7 @@ def test_dinov2_matches_transformers_on_the_published_weights(hub, size):
 
 
 def test_adapters_change_the_output_and_merge_without_changing_it():
-    encoder, images = DINOv2(width=16, heads=2, taps=(1, 2), rank=2), sample_batch(1, (32, 64))[0]
+    encoder, images = DINOv2(width=16, heads=2, taps=(1, 2), adapter_rank=2), sample_batch(1, (32, 64))[0]
     variables, apply = (
         own_variables(random_tensors(shapes(encoder))),
         jax.jit(functools.partial(encoder.apply, train=False)),
@@ -110,7 +110,7 @@ def test_adapters_change_the_output_and_merge_without_changing_it():
     adapted, merged = apply(variables, images)[16], fold(variables)
     assert not any("adapter" in name for name in flatten(merged))
     assert relative_error(apply(merged, images)[16], adapted) < 1e-5
-    assert relative_error(encoder.clone(rank=0).apply(variables, images, train=False)[16], adapted) > 1e-3
+    assert relative_error(encoder.clone(adapter_rank=0).apply(variables, images, train=False)[16], adapted) > 1e-3
 
 
 def test_every_missing_extra_and_misshapen_tensor_is_reported():

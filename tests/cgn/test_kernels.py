@@ -1,4 +1,4 @@
-"""The fast path against the plain one."""
+"""The fast kernels against the plain one."""
 
 import functools
 
@@ -11,8 +11,8 @@ import pytest
 from bgrid_jax import BGUNet
 from cgn_jax import CGN, CSR, CocktailDecoder, encoders, fold
 from cgn_jax.blocks import InvertedResidual
+from depth_jax.models.tensors import flatten, unflatten
 from depth_jax.parity.samples import random_tensors
-from depth_jax.weights import flatten, unflatten
 from depth_ops import Layer, chain
 
 
@@ -28,8 +28,8 @@ def test_an_expansions_statistics_follow_from_its_input():
     rng = np.random.default_rng(0)
     inputs = 2 + rng.normal(size=(3, 5, 7, 4)), rng.normal(size=(1, 1, 4, 24)), rng.random(24), rng.random(24)
     fast, plain = (
-        with_gradients(lambda x, *weights, path=path: chain(x, [Layer(*weights)], path=path), *inputs)
-        for path in ("auto", "plain")
+        with_gradients(lambda x, *weights, kernels=kernels: chain(x, [Layer(*weights)], kernels=kernels), *inputs)
+        for kernels in ("auto", "plain")
     )
     chex.assert_trees_all_close(fast, plain, rtol=1e-3, atol=1e-3)
 

@@ -54,8 +54,8 @@ def test_an_uncapped_patch_has_rank_one():
 
 
 def test_no_gradient_passes_the_cap():
-    slope = jax.grad(lambda x: csr(x, x, factor=1).sum())(np.array([[[0.6], [0.0]]]))
-    np.testing.assert_allclose(slope.ravel(), [0, 2])
+    cotangent = jax.grad(lambda x: csr(x, x, factor=1).sum())(np.array([[[0.6], [0.0]]]))
+    np.testing.assert_allclose(cotangent.ravel(), [0, 2])
 
 
 def test_channels_that_the_factor_does_not_divide_are_refused():

@@ -118,7 +118,7 @@ def cases(rng):
     def chain(x, *layers):
         shape = functools.reduce(lambda shape, layer: layer.output_shape(shape), layers, x.shape)
         residual = normal(*shape) if number(2) > 1 else None
-        return lambda x, layers, path: depth_ops.chain(x, layers, residual=residual, path=path)[0], x, layers
+        return lambda x, layers, kernels: depth_ops.chain(x, layers, residual=residual, kernels=kernels)[0], x, layers
 
     size, channels, stride, space = 2 * number(4) - 1, number(40), number(3), (number(3), number(17), number(17))
     yield chain(normal(*space, channels), layer((size, size), channels, number(70), stride))
@@ -163,11 +163,11 @@ def check(xla):
         rng = np.random.default_rng(seed)
         for index, (function, *arguments) in enumerate(cases(rng)):
             print(f"seed {seed}, case {index}", flush=True)
-            expected = jax.jit(functools.partial(function, path="plain"))(*arguments)
+            expected = jax.jit(functools.partial(function, kernels="plain"))(*arguments)
             for xla.at_end in (True, False):
                 xla.has_pool = rng.random() > 0.1
                 with on_kernels(xla, int(rng.choice([1, 2, 3, 5, 16])), int(rng.choice([2_000, 100_000]))):
-                    found = function(*arguments, path="auto")
+                    found = function(*arguments, kernels="auto")
                 # Winograd's form, on 5x5 taps, is the one that needs this much room.
                 np.testing.assert_allclose(found, expected, atol=1e-4 * max(abs(expected).max(), 1), strict=True)
     assert len(xla.calls) == 6 and min(xla.calls.values()) >= 2 * SEEDS, xla.calls
@@ -189,7 +189,7 @@ if __name__ == "__main__":
     sys.unraisablehook = lambda error: (sys.__unraisablehook__(error), os._exit(1))  # Such as in a callback.
     numba.njit(lambda: 0)()  # Numba now knows the real processor, for which LLVM can build a tile of any shape.
     with mock.patch("numba.core.codegen.get_host_cpu_features", lambda: sys.argv[1]):
-        from depth_ops.cpu import pointers, tiles
+        from depth_ops.cpu import pointers, target, tiles
 
     xla, floats = FakeXLA(), numba.types.CPointer(numba.float32)
     allocate = xla.addresses[0]
@@ -198,7 +198,7 @@ if __name__ == "__main__":
     def as_floats(_, address):
         return floats(address), lambda context, builder, _, x: builder.inttoptr(x[0], context.get_value_type(floats))
 
-    @tiles.routine
+    @target.routine
     def scratch(size):
         address = pointers.call(allocate, (size,))
         if not address:
@@ -208,5 +208,5 @@ if __name__ == "__main__":
     tiles.scratch = scratch
     from depth_ops.cpu import bridge
 
-    assert {"+avx512f": 32, "+avx": 16}[sys.argv[1]] == tiles.LANES
+    assert {"+avx512f": 32, "+avx": 16}[sys.argv[1]] == target.LANES
     check(xla)

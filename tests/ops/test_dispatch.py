@@ -23,12 +23,12 @@ X = RNG.standard_normal((4, 9, 7, 5), np.float32)
 KERNELS = [RNG.standard_normal(shape, np.float32) for shape in ((1, 1, 5, 20), (3, 3, 1, 20), (1, 1, 20, 5))]
 
 
-def block(x, kernels=KERNELS, path="auto"):
-    layers = [Layer(k, k[0, 0, 0], activation=jax.nn.relu6) for k in kernels]
-    return depth_ops.chain(x, layers, residual=x, path=path)[0]
+def block(x, weights=KERNELS, kernels="auto"):
+    layers = [Layer(k, k[0, 0, 0], activation=jax.nn.relu6) for k in weights]
+    return depth_ops.chain(x, layers, residual=x, kernels=kernels)[0]
 
 
-plain = functools.partial(block, path="plain")
+plain = functools.partial(block, kernels="plain")
 assert_close = functools.partial(chex.assert_trees_all_close, rtol=1e-4, atol=1e-4)
 
 
@@ -86,7 +86,7 @@ def test_a_layer_that_no_kernel_covers_is_still_computed():
 
 @pytest.mark.parametrize(("features", "kernels"), [([], 1), (["+avx512bf16"], 0)])
 def test_bfloat16_products_are_left_to_xla_where_the_processor_has_them(monkeypatch, features, kernels):
-    monkeypatch.setattr(chains.tiles, "FEATURES", features)
+    monkeypatch.setattr(chains.target, "FEATURES", features)
     x, kernel = (jnp.asarray(RNG.standard_normal(s), jnp.bfloat16) for s in ((1, 3 + kernels, 256), (256, 256)))
     linear = functools.partial(depth_ops.linear, bias=np.ones(256, np.float32), activation=jax.nn.relu)
     assert kernels_in(linear, x, kernel) == kernels

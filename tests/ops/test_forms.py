@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from depth_ops import convolve, max_pool, resize
-from depth_ops.xla import chains, dense, plain, winograd
+from depth_ops.xla import chains, dense, plain
 
 
 def assert_same(fast, oracle, *inputs):
@@ -31,32 +31,23 @@ def normal(*shapes):
 @pytest.mark.parametrize("seed", range(8))
 def test_depthwise_agrees_on_random_shapes(seed):
     size, stride, sides = (3, 5)[seed % 2], 1 + seed // 2 % 2, np.random.default_rng(seed).integers(1, (4, 12, 12))
-    fast, oracle = (functools.partial(convolve, stride=stride, path=path) for path in ("auto", "plain"))
+    fast, oracle = (functools.partial(convolve, stride=stride, kernels=kernels) for kernels in ("auto", "plain"))
     assert_same(fast, oracle, *normal((*sides, 6), (size, size, 1, 6)))
 
 
 @pytest.mark.parametrize(
-    ("x", "kernel", "stride", "by_winograd"),
+    ("x", "kernel", "stride"),
     [
-        ((2, 9, 7, 24), (3, 3, 24, 25), 1, True),  # Rows that four does not divide.
-        ((3, 1, 30, 24), (5, 5, 24, 25), 1, True),
-        ((2, 6, 5, 3, 2), (5, 5, 3, 2, 3), 1, True),
-        ((2, 9, 7, 24), (7, 7, 24, 25), 1, False),  # Too many taps to stay precise.
-        ((2, 9, 7, 3), (3, 3, 3, 4), 1, False),
-        ((2, 9, 8, 3), (3, 3, 3, 4), 1, False),  # Columns go in pairs.
-        ((2, 5, 6, 3), (7, 7, 3, 4), 1, False),
-        ((2, 9, 8, 3), (7, 7, 3, 4), 2, False),
-        ((1, 3, 2, 24), (3, 3, 24, 25), 1, False),  # The kernel outweighs the map.
-        ((1, 3, 2, 24), (3, 3, 24, 25), 2, False),
-        ((1, 2, 3, 2, 9), (5, 5, 5, 9, 4), 1, False),
+        ((2, 13, 15, 24), (3, 3, 24, 25), 1),  # By Winograd's form.
+        ((2, 6, 9, 5, 4), (5, 5, 5, 4, 9), 1),
+        ((2, 9, 7, 3), (3, 3, 3, 4), 1),
+        ((2, 9, 8, 3), (7, 7, 3, 4), 2),
+        ((1, 3, 2, 24), (3, 3, 24, 25), 2),
     ],
 )
-def test_dense_agrees_in_each_of_its_forms(monkeypatch, x, kernel, stride, by_winograd):
-    calls, original = [], winograd.convolve
-    monkeypatch.setattr(winograd, "convolve", lambda *args: calls.append(args) or original(*args))
+def test_dense_agrees_in_each_of_its_forms(x, kernel, stride):
     fast, oracle = (functools.partial(form.convolve, stride=stride) for form in (dense, plain))
     assert_same(fast, oracle, *normal(x, kernel))
-    assert bool(calls) == by_winograd
 
 
 @pytest.mark.parametrize(
@@ -79,7 +70,7 @@ def test_resizing_agrees_with_jaxs_on_random_sizes(seed):
 
 @pytest.mark.parametrize(
     ("inputs", "platform", "batch", "convolutions"),
-    [(1, "cpu", 8, 0), (1, "cuda", 1, 0), (1, "cuda", 8, 1), (1, "tpu", 1, 1), (32, "cpu", 8, 6), (32, "cuda", 8, 1)],
+    [(1, "cpu", 8, 0), (1, "cuda", 1, 0), (1, "cuda", 8, 1), (1, "tpu", 1, 1), (32, "cpu", 8, 0), (32, "cuda", 8, 1)],
 )
 def test_each_platform_gets_its_own_form(inputs, platform, batch, convolutions):
     traced = jax.jit(chains.convolve).trace(jnp.zeros((batch, 8, 8, 32)), jnp.zeros((3, 3, inputs, 32)))

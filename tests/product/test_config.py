@@ -4,7 +4,8 @@ import sys
 import pytest
 
 from depth_jax import UserError, load_config
-from depth_jax.config import check_config, packaged_configs, variants
+from depth_jax.configs import packaged_configs, variants
+from depth_jax.configs.checks import check_config
 
 
 @pytest.mark.parametrize("name", [variant for name in packaged_configs() for variant in variants(name)])
@@ -45,7 +46,6 @@ def test_overrides_are_read_as_people_type_them(key, text, value):
         ("demo", {"train.stpes": "1"}, "train.stpes.*train.steps"),
         ("demo", {"train.steps": "many"}, "train.steps cannot be 'many'"),
         ("demo", {"train.steps": "0"}, "train.steps is 0"),
-        ("demo", {"data.size": "100x128"}, "multiples of 32"),
         ("demo", {"data.size": "'a','b'"}, "data.size"),
         ("demo", {"augment.zoom": "'a','b'"}, "augment.zoom"),
         ("demo", {"augment.blend": "0.5"}, "distill.teacher"),

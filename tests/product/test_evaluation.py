@@ -8,11 +8,11 @@ from PIL import Image
 
 from depth_jax import evaluate
 from depth_jax.data import Example, open_dataset, rooms
-from depth_jax.data.fingerprints import Memory, encode, fingerprint
-from depth_jax.evaluation import from_model, score
-from depth_jax.model_file import shipped_models
-from depth_jax.protocols import NYU_SIZE, PROTOCOLS, FastDepth
-from depth_jax.weights import read_tensors
+from depth_jax.data.fingerprints import SeenPhotos, encode, fingerprint
+from depth_jax.evaluation.protocols import NYU_SIZE, PROTOCOLS, FastDepth
+from depth_jax.evaluation.scoring import from_model, score
+from depth_jax.models.files import shipped_models
+from depth_jax.models.tensors import read_tensors
 
 
 def scored(prediction, truth, protocol):
@@ -131,14 +131,14 @@ def test_fastdepths_protocol_states_its_crop():
 @pytest.mark.parametrize("seed", range(5))
 def test_a_photo_is_recognised_resized_and_compressed_again_but_another_is_not(seed):
     photo, others = rooms.render(seed)[0], [rooms.render(100 + index)[0] for index in range(10)]
-    memory = Memory({"trained_on": encode(np.stack([fingerprint(photo)]))})
+    memory = SeenPhotos({"trained_on": encode(np.stack([fingerprint(photo)]))})
     Image.fromarray(photo).resize((200, 150)).save(file := io.BytesIO(), "JPEG", quality=85)
     assert np.asarray(Image.open(file)) in memory and not any(other in memory for other in others)
 
 
 @pytest.mark.parametrize("name", ["indoor-tiny", "indoor-base"])
 def test_a_shipped_model_knows_its_training_frames_and_no_test_frame(real_data, name):
-    memory = Memory(json.loads(read_tensors(shipped_models()[name])[1]["depth_jax"])["about"])
+    memory = SeenPhotos(json.loads(read_tensors(shipped_models()[name])[1]["depth_jax"])["about"])
     frames = open_dataset(real_data / "nyu-labeled").frames[::5]
     assert [frame.load()[0] in memory for frame in frames] == [frame.split == "train" for frame in frames]
 

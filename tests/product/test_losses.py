@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from skimage.metrics import structural_similarity
 
-from depth_jax import losses
-from depth_jax.metrics import depth_metrics
+from depth_jax.evaluation.metrics import depth_metrics
+from depth_jax.training import losses
 
 LOSSES = [functools.partial(losses.l1_ssim, max_depth=10.0), losses.log_gradient]
 
@@ -22,17 +22,17 @@ def depths(holes=0.3):
 @pytest.mark.parametrize("holes", [0.3, 1.0])
 def test_a_perfect_prediction_and_an_empty_batch_cost_nothing(loss, holes):
     target = depths(holes)[1]
-    value, slope = jax.jit(jax.value_and_grad(loss))(target, target)
+    value, cotangent = jax.jit(jax.value_and_grad(loss))(target, target)
     assert abs(value) < 1e-5
-    assert np.isfinite(slope).all()
+    assert np.isfinite(cotangent).all()
 
 
 @pytest.mark.parametrize("loss", LOSSES)
 def test_what_is_predicted_in_holes_does_not_count(loss):
     prediction, target = depths()
-    value, slope = jax.jit(jax.value_and_grad(loss))(prediction, target)
+    value, cotangent = jax.jit(jax.value_and_grad(loss))(prediction, target)
     assert value > 0.1 and value == jax.jit(jax.value_and_grad(loss))(np.where(target > 0, prediction, 0), target)[0]
-    assert not slope[target == 0].any()
+    assert not cotangent[target == 0].any()
 
 
 def test_ssim_is_scikit_images_away_from_the_border():

@@ -10,8 +10,8 @@ import pytest
 import safetensors.numpy
 
 from depth_jax import UserError
-from depth_jax.model_file import TrainedModel, shipped_models
-from depth_jax.weights import flatten, read_tensors, unflatten
+from depth_jax.models.files import TrainedModel, shipped_models
+from depth_jax.models.tensors import flatten, read_tensors, unflatten
 
 
 @pytest.fixture(scope="module")

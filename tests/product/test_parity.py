@@ -25,6 +25,14 @@ def test_proposed2_agrees_in_outputs_gradients_and_statistics():
     ]
 
 
+@pytest.mark.parametrize("name", ["labeled:geometry", "labeled:bgrid"])
+def test_the_grid_networks_agree(name):
+    small = {"model.grid.widths": (2, 4), "model.grid.range_step": 64, "model.guides.size": (48, 64)}
+    small |= dict.fromkeys(("model.encoder", "model.guides.encoder"), "mobilenet_mini")
+    checks = networks.check_network(load_config(name, small))
+    assert len(checks) == 4 and [check for check in checks if check.fault] == []
+
+
 def test_the_command_checks_optimiser_steps(cli):
     result = cli(
         "parity", "--config", "cgn_nyu:fastdepth2", "--config.model.encoder=mobilenet_mini", "--cases", "*steps"
@@ -85,5 +93,5 @@ def test_nan_another_shape_and_a_small_error_all_fail(ours):
 
 
 def test_a_decoder_with_no_twin_is_named():
-    with pytest.raises(UserError, match="twin of 'direct'"):
-        reference.build(load_config("demo", {"model.decoder": "direct"}).model.to_dict())
+    with pytest.raises(UserError, match="twin of 'other'"):
+        reference.build(load_config("demo", {"model.decoder": "other"}).model.to_dict())

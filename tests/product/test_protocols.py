@@ -6,10 +6,11 @@ import scipy.ndimage
 from PIL import Image
 from skimage.metrics import structural_similarity
 
-from depth_jax import Camera, metrics
+from depth_jax import Camera
 from depth_jax.data import Example
-from depth_jax.evaluation import score, score_each
-from depth_jax.protocols import GARG, PROTOCOLS, Box, flip_averaged
+from depth_jax.evaluation import metrics
+from depth_jax.evaluation.protocols import GARG, PROTOCOLS, Box, flip_averaged
+from depth_jax.evaluation.scoring import score, score_each
 
 
 def bilinear(x, shape):

@@ -1,13 +1,11 @@
-import functools
 import json
 
-import jax
 import pytest
 
-from depth_jax import build_model, load_config
-from depth_jax.models import initialize
-from depth_jax.summary import summarize
-from depth_jax.weights import flatten
+from depth_jax import load_config
+from depth_jax.models import variable_shapes
+from depth_jax.models.summary import summarize
+from depth_jax.models.tensors import flatten
 
 DENSE = {"model.upsampler.branch": "dense3"}
 # Decoder parameters, and operations at 224x224 and at 192x640, derived from the layer tables.
@@ -45,7 +43,7 @@ def test_counts(name, changes, parameters, square, wide):
 
 
 def kernel_sizes(name, prefix):
-    shapes = flatten(jax.eval_shape(functools.partial(initialize, build_model(load_config(name))), jax.random.key(0)))
+    shapes = flatten(variable_shapes(load_config(name)))
     return sum(x.size for key, x in shapes.items() if key.startswith(f"params/decoder/{prefix}") and "kernel" in key)
 
 

@@ -35,10 +35,8 @@ def read(source: Source) -> Dataset | None:
     root = source.path
     if not (root.is_dir() and (child(root, "rgb") or child(root, *DEPTHS))):
         return None
-    (photo_folder, photos), (depth_folder, depths) = (
-        _files(root, PHOTOS, SUFFIXES),
-        _files(root, DEPTHS, DEPTH_SUFFIXES),
-    )
+    photo_folder, photos = _files(root, PHOTOS, SUFFIXES)
+    depth_folder, depths = _files(root, DEPTHS, DEPTH_SUFFIXES)
     if alone := [photos[name].name for name in photos if name not in depths]:
         raise UserError(f"{depth_folder} has no file named like the photos {some(alone)}.")
     if alone := [depths[name].name for name in depths if name not in photos]:

@@ -11,7 +11,7 @@ from depth_jax import Camera, UserError
 from depth_jax.camera import fit_camera
 from depth_jax.data import rooms
 from depth_jax.io.images import read_photo
-from depth_jax.model_file import TrainedModel
+from depth_jax.models.files import TrainedModel
 
 PIXELS, TINY = rooms.render(0)[0], ("--model", "indoor-tiny")
 LENS = {Base.FocalLength: 24.0, Base.FocalPlaneXResolution: 6000 / 3.6, Base.FocalPlaneResolutionUnit: 3}

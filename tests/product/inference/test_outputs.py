@@ -5,6 +5,7 @@ from PIL import Image
 
 from depth_jax import Camera, Predictor, unproject
 from depth_jax.inference import outputs, refining
+from depth_jax.inference.predictor import Prediction
 from depth_jax.io.images import resize_photo, resize_prediction
 
 CAMERA, SIZE = Camera(300.0, 300.0, 150.0, 110.0), (240, 320)
@@ -21,7 +22,7 @@ def read_ply(path):
 @pytest.mark.parametrize(("farthest", "scale"), [(9.0, 1000), (65.6, 100), (7000.0, 1)])
 def test_a_16_bit_png_records_its_scale_and_cannot_wrap(tmp_path, farthest, scale):
     depth = np.float32([[1e-3, 2.5, farthest]])
-    outputs.save_png16(tmp_path / "depth.png", depth, None, None)
+    outputs.save_png16(tmp_path / "depth.png", Prediction(depth, None), None)
     image = Image.open(tmp_path / "depth.png")
     assert float(image.text["depth_scale"]) == scale and np.asarray(image).min() > 0
     np.testing.assert_allclose(np.asarray(image) / scale, depth, atol=1 / scale)
@@ -32,14 +33,14 @@ def test_a_16_bit_png_takes_the_scale_that_is_asked_for(cli, folder, tiny, tmp_p
     assert cli("predict", photo, *options, "--depth-scale", 5000).status == 0
     levels = np.asarray(Image.open(tmp_path / "out/0001_depth.png"))
     np.testing.assert_allclose(levels / 5000, tiny(photo).depth, atol=1.1e-4)
-    outputs.save_png16(tmp_path / "far.png", np.float32([[2, 20]]), None, None, 5000)
+    outputs.save_png16(tmp_path / "far.png", Prediction(np.float32([[2, 20]]), None), None, 5000)
     assert np.asarray(Image.open(tmp_path / "far.png")).tolist() == [[10_000, 0]]
 
 
 def test_a_floor_stays_in_a_point_cloud_however_low_the_camera(tmp_path):
     rows = np.indices(SIZE)[0] - CAMERA.cy
     depth = np.float32(np.minimum(0.3 * CAMERA.fy / np.maximum(rows, 1e-3), 12))
-    outputs.save_ply(tmp_path / "cloud.ply", depth, PHOTO, CAMERA)
+    outputs.save_ply(tmp_path / "cloud.ply", Prediction(depth, CAMERA), PHOTO)
     _, y, z = read_ply(tmp_path / "cloud.ply")["position"].T
     assert (np.isclose(y, -0.3) & (-z < 9)).sum() == (depth < 9).sum()
 
@@ -55,7 +56,7 @@ def test_refining_compiles_nothing_for_a_new_photo_size():
 
 def test_a_point_cloud_is_upright_coloured_and_has_no_streaks(tmp_path):
     depth = np.tile(np.interp(np.arange(320), [155, 165], [2, 4]), (240, 1)).astype(np.float32)
-    outputs.save_ply(tmp_path / "cloud.ply", depth, PHOTO, CAMERA)
+    outputs.save_ply(tmp_path / "cloud.ply", Prediction(depth, CAMERA), PHOTO)
     points = read_ply(tmp_path / "cloud.ply")
     np.testing.assert_allclose(points[0]["position"], [-1, 2 * 110 / 300, -2], rtol=1e-6)
     assert points[0]["color"].tolist() == PHOTO[0, 0].tolist()

@@ -11,7 +11,7 @@ from PIL import Image
 
 from depth_jax.data import rooms
 from depth_jax.io.ledger import NAME
-from depth_jax.model_file import shipped_models
+from depth_jax.models.files import shipped_models
 
 TINY = "--model", "indoor-tiny"
 

@@ -10,7 +10,7 @@ from PIL import ExifTags, Image
 from depth_jax import Predictor, UserError
 from depth_jax.data import rooms
 from depth_jax.io.images import read_photo, upright_size
-from depth_jax.model_file import shipped_models
+from depth_jax.models.files import shipped_models
 
 PIXELS = rooms.render(0)[0]
 
@@ -64,9 +64,9 @@ def test_the_pure_function_matches_the_call_and_has_gradients(tiny):
         depth = tiny.apply(images, focal=150.0)
         return depth.sum(), depth
 
-    slope, depth = jax.jit(jax.grad(total, has_aux=True))(PIXELS[None] / 255)
+    cotangent, depth = jax.jit(jax.grad(total, has_aux=True))(PIXELS[None] / 255)
     np.testing.assert_allclose(depth[0], tiny(PIXELS, 150).depth, rtol=0.02)  # The call rounds its resize to 8 bits.
-    assert np.isfinite(slope).all() and slope.any()
+    assert np.isfinite(cotangent).all() and cotangent.any()
 
 
 def test_the_default_path_runs_every_convolution_as_a_cpu_kernel(tiny):
@@ -102,13 +102,15 @@ def test_no_output_replaces_an_input_or_another_output(cli, folder, tmp_path):
     assert {path.stem for path in tmp_path.glob("out/*.npy")} == {"0002_jpg", "0002_png", "rgb_0003", "depth_0003"}
 
 
-@pytest.mark.filterwarnings("ignore:Image size")  # pytest resets the filter that the package sets.
-def test_an_enormous_photo_is_refused_from_its_header(cli, tmp_path):
+def test_an_enormous_photo_is_refused_from_its_header(cli, tmp_path, monkeypatch):
     Image.fromarray(PIXELS).save(tmp_path / "huge.bmp")
     with (tmp_path / "huge.bmp").open("r+b") as file:
         file.seek(18)
         file.write(np.int32([17_000, 16_000]).tobytes())
-    assert cli("predict", tmp_path / "huge.bmp", "--model", "indoor-tiny", "--out", tmp_path).refused("256 megapixels")
+    predict = "predict", tmp_path / "huge.bmp", "--model", "indoor-tiny", "--out", tmp_path
+    assert cli(*predict).refused("PIL.Image.MAX_IMAGE_PIXELS")  # A host program's own limit holds.
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", None)
+    assert cli(*predict).refused("256 megapixels")
 
 
 def test_a_sliver_of_a_photo_is_drawn_in_little_memory_or_refused(cli, tmp_path):
@@ -130,8 +132,19 @@ def test_a_batch_gives_each_images_own_result(tiny):
     images = np.stack([PIXELS, PIXELS[:, ::-1]])
     for batch in (images, [Image.fromarray(images[0]), images[1] / 255]):
         np.testing.assert_array_equal([result.depth for result in tiny(batch)], [tiny(x).depth for x in images])
-    inputs = np.pad([*images, 255 - images[0]], [(0, 0), (0, 136), (0, 160), (0, 0)])  # A share of two, and one over.
-    np.testing.assert_allclose(tiny.network(inputs), [tiny.network(x[None])[0] for x in inputs], rtol=1e-4)
+
+
+def test_a_long_list_of_mixed_shapes_runs_in_batches_and_in_order(tiny, monkeypatch):
+    monkeypatch.setattr(tiny, "batch_size", 2)
+    monkeypatch.setattr(tiny, "_compiled", compiled := mock.Mock(wraps=tiny._compiled))
+    photos = [np.roll(PIXELS, 7 * index, axis=1)[:, : 90 if index % 5 == 0 else None] for index in range(17)]
+    results = tiny(photos)
+    assert {len(call.args[0]["image"]) for call in compiled.call_args_list} == {2} and compiled.call_count < 17
+    for photo, result in zip(photos, results, strict=True):
+        np.testing.assert_allclose(result.depth, tiny(photo).depth, rtol=1e-4)
+    compiled.side_effect = MemoryError
+    with pytest.raises(MemoryError):  # Every thread that waits on a batch hears of it.
+        tiny(photos)
 
 
 def test_heic_and_16_bit_copies_give_the_8_bit_photos_depth(tiny, tmp_path):

@@ -1,19 +1,22 @@
 """The bilateral-grid models through the real commands, at a size that compiles quickly."""
 
+import functools
 import json
 
 import chex
+import jax
 import numpy as np
 import pytest
 from PIL import Image
 
-from depth_jax import Predictor, load_config
-from depth_jax.model_file import TrainedModel
-from depth_jax.models import variable_shapes
-from depth_jax.pretrained import fit_pretrained
-from depth_jax.training import guides
-from depth_jax.training.starting import SHIPPED_GUIDES
-from depth_jax.weights import flatten
+from depth_jax import Predictor, build_model, load_config
+from depth_jax.camera import Framing
+from depth_jax.models import guides, variable_shapes
+from depth_jax.models.files import TrainedModel
+from depth_jax.models.pretrained import fit_pretrained
+from depth_jax.models.tensors import flatten, unflatten
+from depth_jax.parity.samples import random_tensors, sample_batch
+from depth_jax.training.task import Task
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
@@ -68,6 +71,25 @@ def test_one_command_trains_the_missing_stages_and_the_model_needs_only_a_photo(
     assert cli(*command("full", folder, tmp_path / "other", **other)).refused("spatial_step=4")
 
 
+def test_a_joint_geometry_network_goes_on_learning_with_a_loss_of_its_own():
+    def measure(joint):
+        changes = {"stages.joint": joint, "model.inputs": ("geometry",)}
+        config = load_config("bgrid_nyu:full", {key: str(x) for key, x in SMALL.items()} | changes)
+        task = Task(config, build_model(config, path="plain"), Framing((32, 64), 1.0, 1.0, 1.0, False), 10.0)
+        tensors, (images, depths) = random_tensors(flatten(variable_shapes(config))), sample_batch(2, (32, 64))
+        tensors["params/head/kernel"] *= 0  # The fused depth then ignores the geometry.
+        loss, _ = jax.jit(task.loss)(tensors, {"image": images, "depth": depths}, jax.random.key(0))
+        coarse = {name.replace("/geometry", ""): x for name, x in tensors.items() if "/geometry/" in name}
+        coarse, _ = jax.jit(functools.partial(task.model.geometry.apply, train=True, mutable=True))(
+            unflatten(coarse), images
+        )
+        trainable = jax.eval_shape(task.initial_state, jax.random.key(0), {}).trainable
+        return loss, np.square((coarse - depths)[depths > 0] / 10).mean(), any("geometry" in name for name in trainable)
+
+    (apart, _, learns_apart), (joint, own, learns) = map(measure, (False, True))
+    assert (learns_apart, learns) == (False, True) and joint - apart == pytest.approx(own, rel=1e-3)
+
+
 def test_guides_from_files_are_required_and_used(cli, folder, tmp_path):
     train = command("rgb_seg_edge", folder, tmp_path / "run", model__guides__source="files", **{"train.steps": 2})
     add_maps(folder, "labels")
@@ -104,5 +126,5 @@ def test_the_shipped_guidenet_keeps_its_accuracy(real_data, hub):
     frames = [
         f.with_maps(folder, ("labels",), guides.read_targets).decode() for f in open_dataset(folder).split("test")[::16]
     ]
-    scores, _ = guides.GuideValidation(frames)(TrainedModel.load(SHIPPED_GUIDES))
+    scores, _ = guides.score(TrainedModel.load(guides.SHIPPED_HEAD), frames)
     assert scores["pixel_accuracy"] > 0.52 and scores["edge_precision"] == pytest.approx(0.21, abs=0.03)

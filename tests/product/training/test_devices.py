@@ -13,9 +13,9 @@ import pytest
 
 from depth_jax import load_config
 from depth_jax.cli import main
-from depth_jax.model_file import TrainedModel
-from depth_jax.training.run import gather
-from depth_jax.weights import flatten
+from depth_jax.models.files import TrainedModel
+from depth_jax.models.tensors import flatten
+from depth_jax.training.run import prepare_run
 
 pytestmark = pytest.mark.xdist_group("devices")
 
@@ -30,7 +30,7 @@ from depth_jax.camera import Framing
 from depth_jax.models import variable_shapes
 from depth_jax.parity.samples import random_tensors, sample_batch
 from depth_jax.training.task import Task
-from depth_jax.weights import flatten
+from depth_jax.models.tensors import flatten
 
 jax.config.update("jax_enable_x64", True)  # So that no rounding can hide a fault.
 config = load_config("demo", {"optimizer.name": "sgd", "optimizer.learning_rate": 1e-4, "optimizer.warmup_steps": 0})
@@ -45,12 +45,12 @@ shares = jax.tree.map(lambda x: np.stack(np.split(x, 4)), views)
 one, many, start = jax.jit(step), jax.pmap(step, "batch"), jax.device_get(state.tensors)
 for _ in range(10):
     state, copies = one(state, views), many(copies, shares)
-assert max(abs(x - start[name]).max() for name, x in state.learnt.items()) > 3e-4
+assert max(abs(x - start[name]).max() for name, x in state.trainable.items()) > 3e-4
 last = jax.tree.map(lambda x: x[3], jax.device_get(copies.tensors))
 chex.assert_trees_all_close(last, state.tensors, atol=1e-10, rtol=0)
 
 # `shard_map` checks what `pmap` does not: that each gradient varies over the devices as its argument does.
-from depth_jax.training.hosts import shardings
+from depth_jax.runtime import shardings
 whole, split = shardings()
 for model in (build_model(config), build_model(load_config("labeled:geometry", {"model.grid.widths": "2"}))):
     loss = lambda variables, x: jax.lax.pmean(model.apply(variables, x, train=False).mean(), "batch")
@@ -106,8 +106,8 @@ def test_each_gives_the_same_weights_and_resumes_from_another(cli, unoptimised, 
         for source, resume in ("one", on_four_devices), ("one", on_two_hosts), ("four", on_two_hosts):
             assert "Resuming" in resume(halfway(tmp_path / source, tmp_path / f"{source}-{resume.__name__}"))
         assert "Resuming" in cli(*command(halfway(tmp_path / "four", tmp_path / "four-one"))).out
-    task = gather(load_config("demo", SETTINGS | {"data.path": "generated-rooms:24"}), None).task
-    start = jax.jit(task.initial_state)(jax.random.key(0, impl="rbg"), {}).learnt
+    task = prepare_run(load_config("demo", SETTINGS | {"data.path": "generated-rooms:24"}), None).task
+    start = jax.jit(task.initial_state)(jax.random.key(0, impl="rbg"), {}).trainable
 
     def outcome(workdir):
         tensors = flatten(TrainedModel.load(workdir).variables)

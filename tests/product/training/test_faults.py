@@ -17,10 +17,11 @@ from PIL import Image
 from depth_jax import load_config
 from depth_jax.cli import main
 from depth_jax.data import rooms
-from depth_jax.model_file import TrainedModel
-from depth_jax.training import feed, finetuning
-from depth_jax.training.run import gather
-from depth_jax.weights import flatten
+from depth_jax.models.files import TrainedModel
+from depth_jax.models.tensors import flatten
+from depth_jax.training import feed, starting
+from depth_jax.training.run import prepare_run
+from depth_jax.training.workdir import kept_gain
 
 pytestmark = pytest.mark.xdist_group("faults")
 
@@ -108,7 +109,7 @@ def test_sigterm_saves_first_and_a_full_disk_loses_nothing(cli, unbroken, tmp_pa
 
     # No file may grow past 5 kB: enough for the log, but not for the weights.
     script = "import resource, sys; from depth_jax.cli import main; from depth_jax.training import logbook;"
-    script += "logbook.Logbook.draw_curve = lambda *_: resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000));"
+    script += "logbook.Logbook.log = lambda *_, **__: resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000));"
     full = subprocess.run([sys.executable, "-c", script + "sys.exit(main())", *command(tmp_path)], capture_output=True)
     assert full.returncode == 1 and b"Free some space" in full.stderr, full.stderr  # Among Orbax's threads' own lines.
     assert saved(tmp_path) == kept
@@ -139,7 +140,7 @@ def test_a_loss_that_is_not_finite_stops_with_its_step_and_leaves_the_last_good_
                 update
                 if step != 13
                 else lambda state, update=update: update(
-                    state._replace(learnt={name: x * np.nan for name, x in state.learnt.items()})
+                    state._replace(trainable={name: x * np.nan for name, x in state.trainable.items()})
                 )
             )
 
@@ -170,11 +171,10 @@ def test_fine_tuning_measures_a_wrong_scale_exactly_and_keeps_it_for_a_resumed_r
     for path in folder.glob("rgb/*"):
         depth = np.rint(1300 * tiny(path, focal=130).depth).astype(np.uint16)
         Image.fromarray(depth).save(folder / "depth" / path.name)
-    run = gather(load_config("finetune", {"init": "indoor-tiny", "data.path": str(folder)}), None)
-    scales = finetuning.measure_scales(run.task, run.init, run.records)
-    assert scales.inference == pytest.approx(1.3, rel=0.03)
-    assert finetuning.kept_scales(scales, tmp_path / "scales.json", is_resuming=False) == scales
-    assert finetuning.kept_scales(finetuning.Scales(2, 2), tmp_path / "scales.json", is_resuming=True) == scales
+    run = prepare_run(load_config("finetune", {"init": "indoor-tiny", "data.path": str(folder)}), None)
+    gain = starting.measure_gain(run)
+    assert gain == pytest.approx(1.3, rel=1e-3)
+    assert [kept_gain(tmp_path, x, is_resuming=x == 2) for x in (gain, 2)] == [gain, gain]
 
 
 def test_a_run_that_loses_to_the_mean_map_says_that_it_failed(cli, tmp_path):
@@ -222,7 +222,7 @@ def test_fine_tuning_keeps_the_models_size_unless_it_is_given_one(unbroken):
     settings = {"init": str(unbroken), "data.path": "generated-rooms:12"}
     own = TrainedModel.load(unbroken).framing.size
     for change, size in (({}, own), ({"data.size": "48x80"}, (48, 80))):
-        assert gather(load_config("finetune", settings | change), None).task.framing.size == size
+        assert prepare_run(load_config("finetune", settings | change), None).task.framing.size == size
 
 
 def test_fine_tuning_takes_the_network_and_keeps_it_if_nothing_beats_it(cli, unbroken, folder, tmp_path):
@@ -238,7 +238,7 @@ def test_fine_tuning_takes_the_network_and_keeps_it_if_nothing_beats_it(cli, unb
     assert cli(*score).refused("trained on", "--split train")  # The folder names no splits.
     assert cli(*score, "--split", "train").status == 0
     (folder / "dataset.json").write_text('{"depth_scale": 1000}')
-    assert not gather(
+    assert not prepare_run(
         load_config("finetune", {"init": str(unbroken), "data.path": str(folder)}), None
     ).task.framing.calibrated
     (folder / "dataset.json").write_text('{"depth_scale": 1000, "fx": 131}')

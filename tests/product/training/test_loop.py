@@ -1,17 +1,19 @@
 """The real command, on generated rooms."""
 
-import dataclasses
 import json
 
+import flax.linen as nn
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from depth_jax import Predictor, load_config
+from depth_jax.camera import Framing
 from depth_jax.cli import main
-from depth_jax.data import rooms
-from depth_jax.model_file import TrainedModel
-from depth_jax.training.levelling import levelled
-from depth_jax.training.run import gather
+from depth_jax.data import Example, rooms
+from depth_jax.evaluation.calibration import calibrated
+from depth_jax.models import register_model
+from depth_jax.models.files import TrainedModel
 
 pytestmark = pytest.mark.xdist_group("loop")
 
@@ -45,7 +47,8 @@ def test_a_run_learns_and_leaves_a_model_that_predicts(run):
 
 def test_a_folder_with_another_run_or_other_files_is_left_alone(cli, run, tmp_path):
     before = (run / "model.safetensors").read_bytes(), (run / "config.json").read_text()
-    assert cli(*command(run, seed=1)).refused("seed was 0, not 1")
+    assert cli(*command(run, seed=1)).refused("seed was 0, not 1", "--init")
+    assert cli(*command(run, train__steps=100)).refused("steps was 160, not 100")
     assert before == ((run / "model.safetensors").read_bytes(), (run / "config.json").read_text())
     assert cli(*command(run, train__log_every=7)).status == 0
     (tmp_path / "metrics.jsonl").write_text("mine")
@@ -94,11 +97,17 @@ def test_bad_data_gets_one_line(cli, folder, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-def test_levelling_removes_a_bias_of_each_shape(run):
-    trained = TrainedModel.load(run)
-    records = gather(load_config("demo", {"data.path": "generated-rooms:6"}), None).records
-    biased = dataclasses.replace(trained.framing, gains=(0.5, 0.6, 0.7, 0.8, 1.0, 1.2, 1.4, 1.6, 1.8))
-    found, expected = (levelled(x, records).framing for x in (dataclasses.replace(trained, framing=biased), trained))
-    for shape in map(biased.shape, range(-4, 5)):
-        assert found.gain(shape) == pytest.approx(expected.gain(shape), rel=1e-4)
-    assert found.gain(biased.size) == 1
+def test_calibration_removes_a_known_bias_of_each_shape():
+    @register_model("biased")
+    class Biased(nn.Module):
+        def __call__(self, image, *, train):
+            return jnp.full(image.shape[:3], 3 * (image.shape[2] / image.shape[1]) ** 0.2)
+
+    framing = Framing.of(rooms.CAMERA, rooms.SIZE, (384, 512), (1.0, 1.0))
+    trained = TrainedModel(load_config("demo", {"model.name": "biased"}).model, {}, framing, 10.0)
+    wall = Example("wall", rooms.render(0)[0], np.full(rooms.SIZE, 2, np.float32), rooms.CAMERA)
+    overall, each = (calibrated(trained, [wall], each_shape=x).framing for x in (False, True))
+    assert overall.gains == pytest.approx([2 / (3 * (4 / 3) ** 0.2)] * 9)
+    for height, width in map(framing.shape, range(-4, 5)):
+        area = (height * width / (384 * 512)) ** 0.5  # Rounding its sides changes the input's focal length too.
+        assert each.gain((height, width)) * area * 3 * (width / height) ** 0.2 == pytest.approx(2, rel=0.02)

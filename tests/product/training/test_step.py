@@ -1,3 +1,5 @@
+import functools
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -7,17 +9,16 @@ import pytest
 
 from depth_jax import build_model, load_config
 from depth_jax.camera import Camera, Framing
-from depth_jax.config import variants
+from depth_jax.configs import variants
 from depth_jax.data import rooms
 from depth_jax.models import variable_shapes
+from depth_jax.models.tensors import flatten
 from depth_jax.parity.samples import random_tensors
+from depth_jax.training import teacher
 from depth_jax.training.feed import jit_step
-from depth_jax.training.freezing import split_frozen
-from depth_jax.training.optimizer import make_schedule
-from depth_jax.training.step import TrainState, train_step
+from depth_jax.training.parts import split_frozen
+from depth_jax.training.step import TrainState, make_schedule, train_step
 from depth_jax.training.task import Task
-from depth_jax.training.teacher import Teacher
-from depth_jax.weights import flatten
 
 KEY = jax.random.key(0, impl="rbg")
 
@@ -71,7 +72,7 @@ def test_a_step_moves_every_kernel(name, encoder, unoptimised):
     task, tensors = make_task(config), random_tensors(flatten(variable_shapes(config)))
     state, loss = jit_step(task, (64, 64))(jax.jit(task.initial_state)(KEY, tensors), records(2), None)
     assert 0 < loss < 10 and state.step == 1
-    moves = [np.abs(x - tensors[key]).max() for key, x in jax.device_get(state.learnt).items() if "kernel" in key]
+    moves = [np.abs(x - tensors[key]).max() for key, x in jax.device_get(state.trainable).items() if "kernel" in key]
     assert 0 < np.min(moves) <= np.max(moves) < np.inf
 
 
@@ -79,14 +80,14 @@ def test_accumulated_parts_give_the_whole_batchs_update():
     def objective(tensors, batch, key):
         return jnp.mean(jnp.square(batch["x"] @ tensors["w"] - 1)), {"parts": tensors["parts"] + 1}
 
-    optimizer, learnt = optax.sgd(0.1), {"w": jnp.arange(3.0)}
-    state = TrainState(jnp.array(0), learnt, {"parts": jnp.array(0)}, optimizer.init(learnt))
+    optimizer, trainable = optax.sgd(0.1), {"w": jnp.arange(3.0)}
+    state = TrainState(jnp.array(0), trainable, {"parts": jnp.array(0)}, optimizer.init(trainable))
     batch = {"x": np.random.default_rng(0).normal(size=(8, 3))}
     (whole, loss), (parts, mean) = (
-        train_step(state, batch, KEY, objective=objective, optimizer=optimizer, accumulate=n) for n in (1, 4)
+        train_step(state, batch, KEY, loss_of=objective, optimizer=optimizer, accumulate=n) for n in (1, 4)
     )
-    chex.assert_trees_all_close((parts.learnt, mean), (whole.learnt, loss), rtol=1e-5)
-    assert parts.held["parts"] == 4
+    chex.assert_trees_all_close((parts.trainable, mean), (whole.trainable, loss), rtol=1e-5)
+    assert parts.frozen["parts"] == 4
 
 
 def test_the_papers_rate_falls_to_a_fifth_every_five_epochs():
@@ -98,14 +99,19 @@ def test_the_papers_rate_falls_to_a_fifth_every_five_epochs():
 
 def test_with_adapters_nothing_else_of_the_encoder_learns():
     tensors = flatten(variable_shapes(load_config("labeled:indoor_base")))
-    learnt, held = split_frozen(tensors, ("decoder/tail",), adapters=True)
-    assert sum(x.size for name, x in learnt.items() if "encoder" in name) == 12 * 16 * (4 * 768 + 2 * 1920)
-    assert "params/decoder/tail/project/kernel" in held and "params/decoder/upsampler/vertical/expand/kernel" in learnt
+    trainable, frozen = split_frozen(tensors, ("decoder/tail",), adapters=True)
+    assert sum(x.size for name, x in trainable.items() if "encoder" in name) == 12 * 16 * (4 * 768 + 2 * 1920)
+    assert (
+        "params/decoder/tail/project/kernel" in frozen
+        and "params/decoder/upsampler/vertical/expand/kernel" in trainable
+    )
 
 
 def test_a_teachers_depth_arrives_at_the_students_focal_length(tiny):
     pixels, frame = rooms.render(0)[0], rooms.SIZE
     student = Framing.of(Camera.centred(200.0, frame), frame, (96, 128), (1.0, 1.0))
-    label = jax.jit(Teacher(tiny.model, tiny.framing).label, static_argnums=(2, 3))
-    depth = label(tiny.variables, pixels[None] / 255, (96, 128), student)["teacher_depth"]
+    label = jax.jit(functools.partial(teacher.label, tiny, hints=False), static_argnums=(2, 3))
+    depth = label(tiny.variables, {"image": pixels[None] / 255, "focal": np.ones((1, 2))}, (96, 128), student)[
+        "teacher_depth"
+    ]
     assert np.median(depth) == pytest.approx(np.median(tiny(pixels, focal=200).depth), rel=0.02)

@@ -1,6 +1,6 @@
 import pytest
 
-from depth_jax.training.verdicts import verdict
+from depth_jax.training.validation import verdict
 
 
 @pytest.mark.parametrize(

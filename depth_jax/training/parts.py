@@ -1,17 +1,17 @@
-"""Parts of a model that do not learn. A part is named by its path, such as "encoder" or "decoder/tail"."""
+"""Freezing a model's parts, and tapping its encoder. A part is named by its path, as "decoder/tail" is."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import flax.linen as nn
 
 from depth_jax.errors import UserError
-from depth_jax.weights import Tensors, is_backbone
+from depth_jax.models.tensors import Tensors, is_backbone
 
 
 def split_frozen(tensors: Tensors, parts: Sequence[str], *, adapters: bool) -> tuple[Tensors, Tensors]:
-    """The tensors that learn, and the rest. An encoder with adapters learns through them alone."""
+    """The trainable tensors, and the frozen ones. An encoder with adapters learns through them alone."""
     paths = {name: name.removeprefix("params/") for name in tensors if name.startswith("params/")}
     for part in parts:
         if not any(_within(path, [part]) for path in paths.values()):
@@ -24,7 +24,7 @@ def split_frozen(tensors: Tensors, parts: Sequence[str], *, adapters: bool) -> t
 
 
 def in_inference_mode(parts: Sequence[str]) -> contextlib.AbstractContextManager[None]:
-    """Within the block, `parts` run with `train=False`, so their BatchNorm statistics stay frozen too."""
+    """Within the block, `parts` run with `train=False`, so their running statistics stay frozen too."""
 
     def intercept(method: Callable[..., Any], args: Any, kwargs: dict[str, Any], context: Any) -> Any:
         if "train" in kwargs and _within("/".join(context.module.path), parts):
@@ -32,6 +32,22 @@ def in_inference_mode(parts: Sequence[str]) -> contextlib.AbstractContextManager
         return method(*args, **kwargs)
 
     return nn.intercept_methods(intercept) if parts else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def encoder_maps(cached: dict[int, Any] | None = None) -> Iterator[dict[int, Any]]:
+    """Receives what a model's `encode` method gives within the block. `cached` maps take that call's place."""
+    maps = dict(cached or {})
+
+    def intercept(method: Callable[..., Any], args: Any, kwargs: dict[str, Any], context: Any) -> Any:
+        if context.method_name != "encode" or context.module.path:
+            return method(*args, **kwargs)
+        output = cached or method(*args, **kwargs)
+        maps.update(output if isinstance(output, dict) else {})
+        return output
+
+    with nn.intercept_methods(intercept):
+        yield maps
 
 
 def _within(path: str, parts: Sequence[str]) -> bool:

@@ -21,19 +21,24 @@ def unflatten(tensors: Tensors) -> dict[str, Any]:
     return traverse_util.unflatten_dict(tensors, sep="/")
 
 
+def nested(tensors: Tensors, part: str) -> Tensors:
+    """A network's tensors, named as those of one `part` of another."""
+    return {name.replace("/", f"/{part}/", 1): x for name, x in tensors.items()}
+
+
 def is_backbone(name: str) -> bool:
     """Whether pretrained weights hold this tensor."""
     return name.split("/")[1] == "encoder" and not name.endswith(("adapter_in", "adapter_out"))
 
 
 def read_tensors(path: PathLike) -> tuple[Tensors, dict[str, str]]:
-    """A safetensors file's tensors, in float32, and its metadata."""
+    """A safetensors file's tensors, with floats as float32, and its metadata."""
     try:
         with local_copy(path) as local, safetensors.safe_open(local, "numpy") as file:
-            names = file.keys()
-            return {name: np.asarray(file.get_tensor(name), np.float32) for name in names}, file.metadata() or {}
+            tensors, metadata = {name: file.get_tensor(name) for name in file.offset_keys()}, file.metadata() or {}
     except (OSError, safetensors.SafetensorError) as error:
         raise UserError(f"{path} is not a readable safetensors file: {error}") from error
+    return {name: x if x.dtype.kind in "biu" else np.asarray(x, np.float32) for name, x in tensors.items()}, metadata
 
 
 def check_tensors(found: Tensors, expected: Tensors, origin: object) -> None:

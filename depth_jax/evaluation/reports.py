@@ -12,30 +12,26 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
 
-from depth_jax import metrics
-from depth_jax.camera import NEAREST
 from depth_jax.data import Dataset, Example, Frame, open_dataset
-from depth_jax.data.fingerprints import Memory
-from depth_jax.data.frames import SPLITS, check_scale, digest
+from depth_jax.data.fingerprints import SeenPhotos
+from depth_jax.data.frames import SPLITS, digest
 from depth_jax.data.records import examples
 from depth_jax.errors import UserError, choose, some
+from depth_jax.evaluation import metrics
+from depth_jax.evaluation.protocols import ALIGNMENTS, PROTOCOLS, SIZES, WHOLE_FRAME, Predict, Protocol
+from depth_jax.evaluation.scoring import Scores, from_model, score_each, summarize
 from depth_jax.inference.predictor import UNCALIBRATED, Predictor
 from depth_jax.io import pictures
 from depth_jax.io.files import PathLike, readable, write_text
 from depth_jax.io.images import Depth
 from depth_jax.io.ledger import Ledger, content_of
 from depth_jax.io.maps import GUIDES, read_map
-from depth_jax.model_file import find_model
-from depth_jax.protocols import ALIGNMENTS, PROTOCOLS, SIZES, WHOLE_FRAME, Predict, Protocol, flip_averaged
+from depth_jax.models.files import find_model
 
 logger = logging.getLogger(__name__)
 
-Scores = dict[str, Any]
-
 WORST = 6
-SAMPLE = 20  # Frames whose scale is compared with the truth's.
 EIGEN_LISTS = (
     "--split-file takes the exact frames: train_test_inputs/eigen_test_files_with_gt.txt in github.com/cleinc/bts, "
     "or splits/eigen/test_files.txt in github.com/nianticlabs/monodepth2."
@@ -82,9 +78,9 @@ def evaluate(
         flip = flip or rules.flip
         if predictor.needs_guides:
             frames = [frame.with_maps(Path(guides or data), GUIDES) for frame in frames]
-        predict = from_model(predictor, rules, flip=flip, refine=refine)
+        predict = from_model(predictor.batched(len(frames)), rules, flip=flip, refine=refine)
         if not (allow_seen or SPLITS[split.lower()] == "train"):
-            predict = functools.partial(_if_unseen, Memory(predictor.about), split, predict)
+            predict = functools.partial(_if_unseen, SeenPhotos(predictor.about), split, predict)
         logger.info("%s", dataset.cameras if predictor.framing.calibrated else UNCALIBRATED)
     else:
         predict = _from_files(Path(predictions or ""), frames)
@@ -97,78 +93,14 @@ def evaluate(
     with Ledger(overwrite=overwrite).writing(files, source):
         stored = examples(dataset, frames, data_dir)
         rows = score_each(predict, stored, rules, align, checks_unit=bool(predictor) or align == "none")
-        scores: Scores = {
-            "model": readable(name),
-            "data": readable(os.fspath(data)),
-            "split": split,
-            "protocol": protocol,
-        }
-        scores |= {"truth": dataset.truth, "crop": rules.crop, "cap": rules.cap, "align": align, "flip": flip}
-        scores |= {"refine": refine, "pooled": rules.pooled} | _summarize(rows, rules)
+        scores: Scores = {"model": readable(name), "data": readable(os.fspath(data)), "split": split}
+        scores |= {"protocol": protocol, "truth": dataset.truth, "crop": rules.crop, "cap": rules.cap, "align": align}
+        scores |= {"flip": flip, "refine": refine, "pooled": rules.pooled} | summarize(rows, rules)
         if details:
             _write_details(details, rows, stored, lambda x: rules.pair(predict(x), x.depth, align), rules)
         if report:
             write_text(report, json.dumps(scores, indent=2) + "\n")
     return scores
-
-
-def score(predict: Predict, frames: Sequence[Example], protocol: Protocol = WHOLE_FRAME) -> Scores:
-    """Mean scores over the `images` that have valid pixels; those with none are counted as `empty_images`."""
-    return _summarize(score_each(predict, frames, protocol), protocol)
-
-
-def score_each(
-    predict: Predict, frames: Sequence[Example], protocol: Protocol, align: str = "none", *, checks_unit: bool = False
-) -> list[Scores]:
-    """Each frame alone, in float64 on the host, so that no score depends on a batch or a device count."""
-    rows, ratios = [], list[float]()
-    for example in tqdm(frames, desc="score", unit="frame", leave=False, delay=2, disable=None):
-        prediction = predict(example)
-        if checks_unit and len(ratios) < SAMPLE and example.depth.any():
-            ratios.append(float(np.median(example.depth[example.depth > 0]) / max(np.median(prediction), NEAREST)))
-            if len(ratios) == SAMPLE:
-                _check_ratio(ratios)
-        prediction, truth = protocol.pair(prediction, example.depth, align)
-        p, g = prediction[truth > 0][None], truth[truth > 0][None]
-        if not np.isfinite(p).all():
-            raise UserError(f"The prediction for {example.name} has NaN or infinite depths.")
-        scores = metrics.depth_metrics(p, g, valid=g > 0) if g.size else {}
-        if g.size and "derm" in protocol.extra:
-            # Filled truth may still have a few holes, such as beyond max_depth. They count for neither side.
-            scores |= metrics.structure_metrics(
-                *(np.where(truth > 0, x, x[truth > 0].max()) for x in (prediction, truth))
-            )
-        rows.append({"name": example.name, "pixels": g.size, **{name: float(x) for name, x in scores.items()}})
-    _check_ratio(ratios)
-    return rows
-
-
-def from_model(
-    predictor: Predictor, protocol: Protocol = WHOLE_FRAME, *, flip: bool = False, refine: bool = False
-) -> Predict:
-    def run(example: Example) -> Depth:
-        return predictor(example.image, camera=example.camera, guides=example.maps or None, refine=refine).depth
-
-    def predict(example: Example) -> Depth:
-        if example.camera.assumed:
-            example = example._replace(camera=predictor.framing.assumed_camera(example.image.shape[:2]))
-        return protocol.show(example, predictor.framing.size, flip_averaged(run) if flip else run)
-
-    return predict
-
-
-def _summarize(rows: Sequence[Scores], protocol: Protocol) -> Scores:
-    scored = [row for row in rows if row["pixels"]]
-    if not scored:
-        raise UserError(f"None of the {len(rows)} frames has a valid depth under {protocol.name}.")
-    names = (*metrics.STANDARD, *protocol.extra)
-    columns = {name: np.array([row[name] for row in scored]) for name in (*names, "bias", "pixels")}
-    if protocol.pooled:
-        means: Scores = metrics.pool(columns, columns["pixels"])
-    else:  # DERM is NaN for an image with no edge.
-        means = {name: x[~np.isnan(x)].mean() if not np.isnan(x).all() else None for name, x in columns.items()}
-    counts = {"images": len(scored), "empty_images": len(rows) - len(scored)}
-    return counts | {name: None if means[name] is None else float(means[name]) for name in names}
 
 
 def _write_details(
@@ -214,18 +146,13 @@ def _read_prediction(path: Path, size: tuple[int, ...]) -> Depth:
     return np.asarray(depth)
 
 
-def _if_unseen(memory: Memory, split: str, predict: Predict, example: Example) -> Depth:
-    if example.image in memory:
+def _if_unseen(seen: SeenPhotos, split: str, predict: Predict, example: Example) -> Depth:
+    if example.image in seen:
         raise UserError(
             f"The model trained on the photo of {example.name}, so these {split} frames would flatter it. "
             "Score others, or train with a split column in frames.csv. --split train and --allow-seen score these."
         )
     return predict(example)
-
-
-def _check_ratio(ratios: Sequence[float]) -> None:
-    if ratios:
-        check_scale(float(np.median(ratios)), "the predictions")
 
 
 def _objection(protocol: Protocol, dataset: Dataset, frames: Sequence[Frame]) -> str | None:

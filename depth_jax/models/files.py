@@ -13,17 +13,18 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from depth_jax.camera import Framing
-from depth_jax.config import check_config
-from depth_jax.configs import base
+from depth_jax.configs import base, with_tuples
+from depth_jax.configs.checks import check_config
 from depth_jax.errors import UserError
 from depth_jax.io.files import PathLike, write_bytes
-from depth_jax.models import Variables, variable_shapes
-from depth_jax.pretrained import PRETRAINED, Backbone, encoder_name, fit_pretrained, read_pretrained
-from depth_jax.weights import check_tensors, flatten, is_backbone, read_tensors, unflatten
+from depth_jax.models.building import Variables, family_of, variable_shapes
+from depth_jax.models.pretrained import PRETRAINED, Backbone, fit_pretrained, read_pretrained
+from depth_jax.models.registry import Unregistered
+from depth_jax.models.tensors import check_tensors, flatten, is_backbone, read_tensors, unflatten
 
 FORMAT_VERSION = 1
 FILE_NAME = "model.safetensors"
-SHIPPED = Path(__file__).parent / "shipped"
+SHIPPED = Path(__file__).parents[1] / "shipped"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,8 +35,8 @@ class TrainedModel:
     max_depth: float  # Metres; the farthest it was trained on.
     about: dict[str, Any] = dataclasses.field(default_factory=dict)  # Training data, licences and scores.
 
-    def save(self, path: PathLike, *, shipped: bool = False) -> None:
-        """Writes a self-contained file, or a small `shipped` one: half precision, and no backbone that the Hub has."""
+    def save(self, path: PathLike, *, half: bool = False, backbone: bool = True) -> None:
+        """Writes a self-contained file. A shipped one is in `half` precision, and leaves a `backbone` to the Hub."""
         tensors = {name: np.ascontiguousarray(tensor) for name, tensor in flatten(self.variables).items()}
         card = {
             "format_version": FORMAT_VERSION,
@@ -44,11 +45,10 @@ class TrainedModel:
             "max_depth": self.max_depth,
             "about": self.about,
         }
-        if shipped:
-            if self.config.adapter_rank or self.config.name == "guidenet":
-                card["backbone"] = dataclasses.asdict(PRETRAINED[encoder_name(self.config) or ""][0])
-                tensors = {name: tensor for name, tensor in tensors.items() if not is_backbone(name)}
-            # Only matrix products lose precision: BatchNorm can magnify a tiny depthwise kernel a hundredfold.
+        if not backbone:
+            card["backbone"] = dataclasses.asdict(PRETRAINED[pretrained_encoder(self.config)][0])
+            tensors = {name: tensor for name, tensor in tensors.items() if not is_backbone(name)}
+        if half:  # Only matrix products lose precision: BatchNorm can magnify a tiny depthwise kernel a hundredfold.
             tensors = {name: x.astype(np.float16) if _is_matrix(x) else x for name, x in tensors.items()}
         write_bytes(path, safetensors.numpy.save(tensors, metadata={"depth_jax": json.dumps(card)}))
 
@@ -61,24 +61,31 @@ class TrainedModel:
             card = json.loads(metadata["depth_jax"])
             if card["format_version"] > FORMAT_VERSION:
                 raise UserError(f"It has format version {card['format_version']}; upgrade depth-jax.")
-            config, max_depth, about = base.get_config().model, card["max_depth"], card["about"]
-            config.update(_tuples(card["model"]))  # A setting that is newer than the file keeps its default.
-            framing = Framing(**_tuples(card["framing"]))
+            config, max_depth, about = (whole := base.get_config()).model, card["max_depth"], card["about"]
+            config.update(with_tuples(card["model"]))  # A setting that is newer than the file keeps its default.
+            framing = Framing(**with_tuples(card["framing"]))
             if not (0 < max_depth < math.inf and isinstance(about, dict)):
                 raise ValueError
-            check_config(base.get_config({"model": config, "data.size": (32, 32)}))
+            check_config(whole)
             # Tracing a network for its shapes is a sixth of a short run. The tests do it for the package's own files.
-            expected = None if os.fspath(model) in shipped_models() else flatten(variable_shapes(config))
+            expected = None if os.fspath(model) in shipped_models() else flatten(variable_shapes(config, framing.size))
+        except Unregistered as error:
+            raise UserError(f"{path}: {error}") from None
         except (AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
             cause = error if isinstance(error, UserError) else "Its metadata is missing or damaged."
             raise UserError(f"{path} is not a depth-jax model file that this release can open. {cause}") from error
         if "backbone" in card:
             backbone = Backbone(**card["backbone"]).download("The model indoor-tiny needs no download.")
-            pretrained = read_pretrained(encoder_name(config) or "", backbone)
+            pretrained = read_pretrained(pretrained_encoder(config), backbone)
             tensors |= fit_pretrained(pretrained, expected) if expected else pretrained
         if expected:
             check_tensors(tensors, expected, path)
         return cls(config, unflatten(tensors), framing, max_depth, about)
+
+
+def pretrained_encoder(config: ConfigDict) -> str:
+    """The encoder that a `model` section's network starts from, or ""."""
+    return encoder(config) if (encoder := family_of(config).encoder) else ""
 
 
 def shipped_models() -> dict[str, Path]:
@@ -100,12 +107,6 @@ def find_model(model: PathLike) -> epath.Path:
             f"No model {name!r}: give {', '.join(shipped_models())}, a work directory, a model file or hf:OWNER/REPO."
         )
     return path / FILE_NAME if path.is_dir() else path
-
-
-def _tuples(settings: dict[str, Any]) -> dict[str, Any]:
-    return {
-        k: _tuples(x) if isinstance(x, dict) else tuple(x) if isinstance(x, list) else x for k, x in settings.items()
-    }
 
 
 def _is_matrix(tensor: np.ndarray) -> bool:

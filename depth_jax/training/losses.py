@@ -8,8 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
+from ml_collections import ConfigDict
 
-from depth_jax.metrics import similarity
+from depth_jax.evaluation.metrics import similarity
+from depth_jax.models import LOSSES
 from depth_ops import BATCH_AXIS, replicas
 
 Depths = Float[Array, "b h w"]
@@ -30,6 +32,7 @@ def mse(prediction: Depths, target: Depths, *, max_depth: float) -> Scalar:
     return masked_mean(jnp.square((prediction - target) / max_depth), target > 0)
 
 
+@LOSSES.register("l1_ssim")
 def l1_ssim(prediction: Depths, target: Depths, *, max_depth: float, ssim_weight: float = 0.4) -> Scalar:
     """The Cocktail Glass paper's loss: L1 + `ssim_weight` * (1 - SSIM), over the batch's valid pixels."""
     chex.assert_equal_shape([prediction, target])
@@ -40,6 +43,7 @@ def l1_ssim(prediction: Depths, target: Depths, *, max_depth: float, ssim_weight
     return masked_mean(error, valid)
 
 
+@LOSSES.register("log_gradient")
 def log_gradient(prediction: Depths, target: Depths, *, gradient_weight: float = 0.5) -> Scalar:
     """Half scale-invariant log error (Eigen et al., 2014), plus its gradients at four scales (Li and Snavely, 2018)."""
     chex.assert_equal_shape([prediction, target])
@@ -53,6 +57,11 @@ def log_gradient(prediction: Depths, target: Depths, *, gradient_weight: float =
         loss += gradient_weight * masked_mean(jnp.abs(jnp.diff(coarse, axis=1)), known[:, 1:] & known[:, :-1])
         loss += gradient_weight * masked_mean(jnp.abs(jnp.diff(coarse, axis=2)), known[:, :, 1:] & known[:, :, :-1])
     return loss
+
+
+@LOSSES.register("mse")
+def _mse_of_model(prediction: Depths, target: Depths, *, config: ConfigDict) -> Scalar:
+    return mse(prediction, target, max_depth=config.model.max_depth)
 
 
 def ssim(x: Depths, y: Depths, *, valid: Bool[Array, "b h w"], data_range: float) -> Depths:

@@ -4,12 +4,12 @@ import dataclasses
 import hashlib
 import re
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
-from ml_collections import ConfigDict
 
 from depth_jax.errors import UserError
-from depth_jax.weights import Tensors, read_tensors
+from depth_jax.models.tensors import Tensors, nested, read_tensors
 
 Rules = tuple[tuple[str, str], ...]  # A pattern for one of their layers, and our name for it. The first match wins.
 
@@ -73,6 +73,7 @@ class Backbone:
     sha256: str | None = None
     licence: str = "Apache-2.0"
 
+    @mock.patch("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)  # It has no argument for this.
     def download(self, way_out: str) -> Path:
         """Fetches it once. With a revision, a cached copy is used without touching the network."""
         import huggingface_hub  # Only a download pays for this import.
@@ -96,45 +97,20 @@ class Backbone:
 PRETRAINED: dict[str, tuple[Backbone, Rules]] = {
     "mobilenet_v1": (Backbone("timm/mobilenetv1_100.ra4_e3600_r224_in1k"), _MOBILENET_V1),
     "mobilenet_v2": (
-        Backbone(
-            "timm/mobilenetv2_100.ra_in1k",
-            "5afa12513b048c79b9147a5d210e9bdc50035481",
-            "55ea4fb3a96010b933710ebf44fc965b070d5cd054d3f35e44f2d1320b4a714e",
-        ),
-        _MOBILENET_V2,
-    ),
+        Backbone("timm/mobilenetv2_100.ra_in1k", "5afa12513b048c79b9147a5d210e9bdc50035481",
+                 "55ea4fb3a96010b933710ebf44fc965b070d5cd054d3f35e44f2d1320b4a714e"), _MOBILENET_V2),
     "resnet18": (
-        Backbone(
-            "timm/resnet18.a1_in1k",
-            "491b427b45c94c7fb0e78b5474cc919aff584bbf",
-            "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
-        ),
-        _RESNET,
-    ),
+        Backbone("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+                 "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612"), _RESNET),
     "resnet50": (
-        Backbone(
-            "timm/resnet50.a1_in1k",
-            "767268603ca0cb0bfe326fa87277f19c419566ef",
-            "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
-        ),
-        _RESNET,
-    ),
+        Backbone("timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef",
+                 "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb"), _RESNET),
     "resnet152": (Backbone("timm/resnet152.a1_in1k"), _RESNET),
     "densenet161": (Backbone("timm/densenet161.tv_in1k"), _DENSENET),
     "dinov2_small": (
-        Backbone(
-            "facebook/dinov2-small",
-            "ed25f3a31f01632728cabb09d1542f84ab7b0056",
-            "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
-        ),
-        _DINOV2,
-    ),
-}
-
-
-def encoder_name(model: ConfigDict) -> str | None:
-    """The encoder that a network starts from, if it has one."""
-    return {"bgunet": None, "guidenet": model.guides.encoder}.get(model.name, model.encoder)
+        Backbone("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+                 "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1"), _DINOV2),
+}  # fmt: skip
 
 
 def fit_pretrained(tensors: Tensors, expected: Tensors) -> Tensors:
@@ -150,10 +126,10 @@ def fit_pretrained(tensors: Tensors, expected: Tensors) -> Tensors:
 
 def find_pretrained(encoder: str, pretrained: str) -> Path:
     """The file that a config's `model.pretrained` names: "hub", or a path."""
-    if encoder not in PRETRAINED:
-        raise UserError(f"{encoder} has no pretrained weights. Pass --config.model.pretrained=none.")
     if pretrained != "hub":
         return Path(pretrained).expanduser()
+    if encoder not in PRETRAINED:
+        raise UserError(f"{encoder} has no pretrained weights. Pass --config.model.pretrained=none, or =FILE.")
     return PRETRAINED[encoder][0].download(
         "Give its model.safetensors with --config.model.pretrained=FILE, "
         "or train from scratch with --config.model.pretrained=none."
@@ -162,8 +138,10 @@ def find_pretrained(encoder: str, pretrained: str) -> Path:
 
 def read_pretrained(encoder: str, path: Path) -> Tensors:
     """A timm or transformers file under our names. A name that no rule knows is kept, to be reported as extra."""
-    rules = PRETRAINED[encoder][1]
-    return dict(_convert(*item, rules) for item in read_tensors(path)[0].items() if not _UNUSED.fullmatch(item[0]))
+    tensors, _ = read_tensors(path)
+    if encoder not in PRETRAINED:  # Its file then holds its own variables.
+        return nested(tensors, "encoder")
+    return dict(_convert(*item, PRETRAINED[encoder][1]) for item in tensors.items() if not _UNUSED.fullmatch(item[0]))
 
 
 def _convert(name: str, tensor: np.ndarray, rules: Rules) -> tuple[str, np.ndarray]:

@@ -8,12 +8,11 @@ import flax.linen as nn
 import jax
 from ml_collections import ConfigDict
 
-from bgrid_jax.unet3d import Conv3D
-from cgn_jax.blocks import Conv, ConvNorm
-from depth_jax.config import check_config, load_config
-from depth_jax.models import build_model, initialize
-
-STAGES = ("geometry", "guide_net")  # The frozen networks inside a fusion network are counted apart.
+from bgrid_jax.unet3d import ConvUp
+from cgn_jax.blocks import ConvNorm
+from depth_jax.configs import load_config
+from depth_jax.configs.checks import check_config
+from depth_jax.models import family_of, variable_shapes
 
 # The decoder's parameters and operations in millions, as Tables 2 to 5 print them. Proposed5's are at 224x224.
 PAPER = {
@@ -48,32 +47,31 @@ def summarize(config: ConfigDict) -> dict[str, Any]:
     convolution costs its parameters times the positions it runs at, and all else is free.
     """
     check_config(config)
-    operations = 0
+    operations, stages = 0, family_of(config).stages(config)  # Trained networks inside it are counted apart.
 
     def count(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
         nonlocal operations
         output, layer = method(*args, **kwargs), context.module
-        is_layer = isinstance(layer, Conv | Conv3D | nn.Conv | nn.Dense | nn.BatchNorm)
-        if isinstance(layer, ConvNorm) and context.method_name == "layer":
-            shape = output.output_shape(args[0])
-        elif is_layer and context.method_name == "__call__":
-            shape = (args[0] if getattr(layer, "up", False) else output).shape
+        if isinstance(layer, ConvNorm):
+            shape = output.output_shape(args[0]) if context.method_name == "layer" else None
         else:
-            return output
-        if layer.path[0] not in ("encoder", *STAGES):
+            is_layer = context.method_name == "__call__" and any(
+                layer.has_variable("params", x) for x in ("kernel", "scale")
+            )
+            shape = (args[0] if isinstance(layer, ConvUp) else output).shape if is_layer and layer.path else None
+        if shape and layer.path[0] not in ("encoder", *stages):
             operations += _size(layer.variables["params"]) * math.prod(shape[:-1])
         return output
 
-    model = build_model(config, path="plain")
     with nn.intercept_methods(count):
-        params = jax.eval_shape(lambda: initialize(model, jax.random.key(0), config.data.size))["params"]
-    stages = {f"{part}_parameters": _size(params.pop(part)) for part in STAGES if part in params}
+        params = variable_shapes(config)["params"]
+    apart = {f"{part}_parameters": _size(params.pop(part)) for part in sorted(stages)}
     return {
         "size": list(config.data.size),
         "parameters": _size(params),
         "decoder_parameters": _size(params) - _size(params.get("encoder")),
         "decoder_operations": operations,
-        **stages,
+        **apart,
         **_paper_figures(config),
     }
 
@@ -84,15 +82,9 @@ def _size(params: Any) -> int:
 
 def _paper_figures(config: ConfigDict) -> dict[str, int]:
     """What the paper prints for this network at this size, if it does."""
-
-    def network(config: ConfigDict) -> dict[str, Any]:
-        return config.model.to_dict() | {"pretrained": None}
-
-    for name, (parameters, operations) in PAPER.items():
-        size = (192, 640) if name.startswith("cgn_kitti") else (224, 224)
-        if tuple(config.data.size) == size and network(load_config(name)) == network(config):
-            return {
-                "paper_decoder_parameters": round(parameters * 1e6),
-                "paper_decoder_operations": round(operations * 1e6),
-            }
+    for name, millions in PAPER.items():
+        theirs = load_config(name, {"model.pretrained": config.model.pretrained}).model
+        if (config.data.size, config.model) == ((192, 640) if name.startswith("cgn_kitti") else (224, 224), theirs):
+            keys = "paper_decoder_parameters", "paper_decoder_operations"
+            return {key: round(x * 1e6) for key, x in zip(keys, millions, strict=True)}
     return {}

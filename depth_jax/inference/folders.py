@@ -1,6 +1,5 @@
 """Predicting for files and folders: naming the results, and doing the work on several threads."""
 
-import concurrent.futures
 import contextlib
 import dataclasses
 import functools
@@ -13,8 +12,9 @@ from typing import Any
 
 from depth_jax.camera import Camera
 from depth_jax.errors import UserError, choose
+from depth_jax.inference.batching import in_parallel
 from depth_jax.inference.outputs import OUTPUTS, Output, save_png16
-from depth_jax.inference.predictor import WORKERS, Predictor
+from depth_jax.inference.predictor import Predictor
 from depth_jax.io import images
 from depth_jax.io.ledger import Ledger, content_of
 from depth_jax.io.maps import find_maps, read_maps
@@ -91,12 +91,13 @@ def predict_files(
     **options: Any,
 ) -> Iterator[Camera | UserError]:
     """For each input, the camera that was used, or what was wrong. `model` names the predictor in the ledger."""
-    alone = threading.Lock()
+    photos, alone = [path for path in plan if not _is_video(path)], threading.Lock()
+    predict: Any = functools.partial(predictor.batched(len(photos)).predict, **options)
 
     def predict_video(path: Path) -> Camera:
         from depth_jax.inference import video  # Only a video pays for FFmpeg's import.
 
-        return video.predict_video(path, plan[path], functools.partial(predictor.predict, **options), smooth=smooth)
+        return video.predict_video(path, plan[path], predictor, smooth, **options)
 
     def predict_photo(path: Path) -> Camera:
         with contextlib.ExitStack() as stack:
@@ -105,11 +106,9 @@ def predict_files(
                     stack.enter_context(alone)
                 photo = images.read_photo(image)
             del image
-            result = predictor.predict(
-                photo, guides=read_maps(find_maps(guides, path.stem)) if guides else None, **options
-            )
+            result = predict(photo, guides=read_maps(find_maps(guides, path.stem)) if guides else None)
             for output, file in plan[path].items():
-                output.save(file, result.depth, photo.pixels, result.camera)
+                output.save(file, result, photo.pixels)
         return result.camera
 
     def attempt(path: Path) -> Camera | UserError:
@@ -121,9 +120,7 @@ def predict_files(
             return UserError(str(error) if path.name in str(error) else f"{path}: {error}")
         return camera
 
-    with concurrent.futures.ThreadPoolExecutor(WORKERS) as pool:
-        photos = [path for path in plan if not _is_video(path)]
-        yield from pool.map(attempt, photos)
+    yield from in_parallel(attempt, photos)
     yield from map(attempt, filter(_is_video, plan))  # On this thread, so that Ctrl-C reaches them.
 
 

@@ -4,9 +4,10 @@ import functools
 from typing import Any
 
 import chex
-import cv2
 import numpy as np
 from jaxtyping import Array, Bool, Float
+
+from depth_jax.io.opencv import cv2
 
 Maps = Float[Array | np.ndarray, "*b h w"]
 

@@ -1,0 +1,14 @@
+from .camera import Camera as Camera
+from .camera import unproject as unproject
+from .configs import load_config as load_config
+from .errors import UserError as UserError
+from .evaluation.reports import evaluate as evaluate
+from .exporting import export as export
+from .inference.predictor import Predictor as Predictor
+from .models import build_model as build_model
+from .models import register_decoder as register_decoder
+from .models import register_encoder as register_encoder
+from .models import register_loss as register_loss
+from .models import register_model as register_model
+from .models import register_upsampler as register_upsampler
+from .training.loop import train as train

@@ -1,0 +1,37 @@
+"""From a photo to metres. `Predictor`, its pure function, a teacher and every export take this one way."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from depth_jax.camera.framing import NEAREST, Framing
+from depth_jax.camera.intrinsics import Camera, Size
+
+Resize = Callable[[Any, Size], Any]  # Bilinear, with half-pixel centres, of a batch of NumPy, JAX or PyTorch arrays.
+
+
+@dataclasses.dataclass(frozen=True)
+class View:
+    """How a model is shown the photos of one size and camera."""
+
+    size: Size  # The photos'.
+    camera: Camera
+    shape: Size  # The network's input.
+    focal: tuple[float, float]  # fx and fy, in pixels of that input.
+    scale: float  # From the network's output to metres: f / f0, times the shape's gain.
+
+    @classmethod
+    def of(cls, framing: Framing, size: Size, camera: Camera) -> "View":
+        shape = framing.shape(framing.steps_for(size, camera))
+        seen = (camera if framing.calibrated or camera.assumed else framing.assumed_camera(size)).resized(size, shape)
+        return cls(size, camera, shape, (seen.fx, seen.fy), seen.focal / framing.focal * framing.gain(shape))
+
+    def predict(
+        self, photos: Any, network: Callable[[dict[str, Any]], Mapping[str, Any]], shrink: Resize, enlarge: Resize
+    ) -> dict[str, Any]:
+        """The network's maps at the photos' size, with "depth" in metres. `shrink` antialiases."""
+        maps = dict(network({"image": shrink(photos, self.shape), "focal": np.array([self.focal], np.float32)}))
+        maps["depth"] = (maps["depth"] * self.scale).clip(min=NEAREST)
+        return {name: enlarge(x, self.size) for name, x in maps.items()}

@@ -1,0 +1,1 @@
+"""Metrics, protocols, scoring, and the calibration of a model's scale."""
