@@ -4,6 +4,7 @@ Run: python -m benchmarks.commands PHOTO
 """
 
 import argparse
+import itertools
 import os
 import subprocess
 import sys
@@ -15,21 +16,27 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from depth_jax.cli.process import HUGE_PAGES
+
 PYTHON = """
 import sys, time, jax, numpy as np, depth_jax
 from PIL import Image
-predictor, photo = depth_jax.Predictor.load("indoor-tiny"), np.asarray(Image.open(sys.argv[1]))
-images = jax.device_put(np.zeros((1, *predictor.framing.size, 3), np.uint8))
+predictor, photo = depth_jax.Predictor.load(sys.argv[2]), np.asarray(Image.open(sys.argv[1]))
+images = {"image": jax.device_put(np.zeros((1, *predictor.framing.size, 3), np.uint8))}
+count = 32 if predictor.batch_size > 1 else 2
 
 def milliseconds(call):
     start = time.perf_counter()
-    for _ in range(20):
-        jax.block_until_ready(call())
-    return 50 * (time.perf_counter() - start)
+    call()
+    return 1e3 * (time.perf_counter() - start) / count
 
-calls = lambda: predictor.network(images), lambda: predictor(photo).depth
-network, whole = np.median([[milliseconds(call) for call in calls] for _ in range(11)], axis=0)
-print(f"A VGA array through Predictor: {whole:.1f} ms, of which the network is {network:.1f} ms")
+calls = [
+    lambda: [jax.block_until_ready(predictor.network(images)) for _ in range(count)],
+    lambda: [predictor(photo).depth.size for _ in range(count)],
+    lambda: predictor([photo] * count),
+]
+times = np.median([[milliseconds(call) for call in calls] for _ in range(9)], axis=0)
+print("the network takes {:.1f} ms, a VGA array {:.1f} ms, and each of a list {:.1f} ms".format(*times))
 """
 
 
@@ -74,10 +81,20 @@ def main() -> None:
             ],
             "50 frames of video": [*predict, root / "clip50.mp4"],
             "500 frames of video": [*predict, root / "clip500.mp4"],
+            "500 frames as npy": [*predict, root / "clip500.mp4", "--save", "npy"],
         }
         for label, arguments in cases.items():
             print("{}: {:.2f} s, {:.2f} GB".format(label, *measure(*arguments)), flush=True)
-        subprocess.run([sys.executable, "-c", PYTHON, root / "photos/0.jpg"], check=True)
+        setups = {
+            "Python": "",
+            "Python, set up as the command is": "from depth_jax.cli import process; process.set_up()",
+        }
+        for model, (label, setup) in itertools.product(("indoor-tiny", "indoor-base"), setups.items()):
+            print(f"{model} from {label}: ", end="", flush=True)
+            environment = os.environ | (HUGE_PAGES if setup else {})
+            subprocess.run(
+                [sys.executable, "-c", setup + PYTHON, root / "photos/0.jpg", model], env=environment, check=True
+            )
 
 
 if __name__ == "__main__":

@@ -35,3 +35,7 @@ class View:
         maps = dict(network({"image": shrink(photos, self.shape), "focal": np.array([self.focal], np.float32)}))
         maps["depth"] = (maps["depth"] * self.scale).clip(min=NEAREST)
         return {name: enlarge(x, self.size) for name, x in maps.items()}
+
+    def in_8_bits(self, shrink: Resize) -> Resize:
+        """`shrink` from levels to floats in [0, 1], rounded after each side as an image library's is."""
+        return lambda x, shape: (shrink((shrink(x, (self.size[0], shape[1])) + 0.5) // 1, shape) + 0.5) // 1 / 255

@@ -98,9 +98,9 @@ def _whole_twin(trained: TrainedModel, view: View) -> Any:
 
         def forward(self, image: torch.Tensor) -> dict[str, torch.Tensor]:
             return view.predict(
-                image.permute(0, 3, 1, 2) / 255,
+                image.permute(0, 3, 1, 2).float(),
                 self.run,
-                shrink=lambda x, shape: interpolate(x, shape, mode="bilinear", antialias=True),
+                shrink=view.in_8_bits(lambda x, shape: interpolate(x, shape, mode="bilinear", antialias=True)),
                 enlarge=lambda x, size: interpolate(x[:, None], size, mode="bilinear")[:, 0],
             )
 

@@ -133,7 +133,8 @@ class Predictor:
         self.check_guides(False)
         _check_batch(images)
         network = functools.partial(run_network, self.model, self.inputs, self.variables)
-        return self.view(images.shape[1:3], focal).predict(images, network, shrink, enlarge)  # type: ignore[arg-type]
+        view = self.view((images.shape[1], images.shape[2]), focal)
+        return view.predict(images, network, view.in_8_bits(shrink) if images.dtype == jnp.uint8 else shrink, enlarge)
 
     def view(self, size: Size, focal: Focal | None = None, camera: CameraLike = None) -> View:
         if focal is not None and camera is not None:
@@ -184,7 +185,6 @@ def run_network(model: nn.Module, names: Sequence[str], variables: Variables, in
 
 
 def shrink(images: Array, shape: Size) -> Array:
-    images = images / 255 if images.dtype == jnp.uint8 else images
     return jax.image.resize(images, (len(images), *shape, *images.shape[3:]), "bilinear")
 
 

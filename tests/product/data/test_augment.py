@@ -8,7 +8,7 @@ import pytest
 from depth_jax import load_config
 from depth_jax.camera import Camera, Framing
 from depth_jax.data import augment, batches
-from depth_jax.training.hosts import shardings
+from depth_jax.runtime import shardings
 
 FRAME = (96, 128)
 FRAMING = Framing.of(Camera.centred(100.0, FRAME), FRAME, FRAME, (1.0, 1.0))

@@ -18,8 +18,8 @@ PHOTO = resize_photo(rooms.render(0)[0], (480, 640))
 
 
 def assert_agree(found, expected):
-    """The call rounds its resized photo to 8 bits, and an export does not."""
-    assert np.sqrt(np.mean(np.square(found / expected - 1))) < 0.01
+    """Each library rounds the odd resized pixel another way."""
+    assert np.sqrt(np.mean(np.square(found / expected - 1))) < 1e-3
 
 
 def test_the_default_model_exports_to_onnx(cli, hub, tmp_path):

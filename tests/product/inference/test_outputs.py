@@ -68,12 +68,12 @@ def test_a_plane_stays_flat_and_in_place_through_crop_resize_and_unprojection(mo
     normal, predictor = np.array([0.3, -0.2, 0.93]), Predictor.load("indoor-tiny")
     photo, camera = PHOTO[view], CAMERA.cropped(view[0].start, view[1].start, PHOTO[view].shape[:2])
 
-    def perfect(images, guides):
+    def perfect(inputs):
         """What a faultless network gives: the plane as its input's camera sees it, at the training focal length."""
-        shape = images.shape[1:3]
+        shape = inputs["image"].shape[1:3]
         seen = camera.resized(photo.shape[:2], shape)
         depth = 3 / (unproject(np.ones(shape), seen) @ normal)
-        return np.float32(depth * predictor.framing.focal / seen.focal / predictor.framing.gain(shape))[None]
+        return {"depth": np.float32(depth * predictor.framing.focal / seen.focal / predictor.framing.gain(shape))[None]}
 
     monkeypatch.setattr(predictor, "network", perfect)
     result = predictor(photo, camera=camera)

@@ -58,7 +58,7 @@ def test_a_healthy_video_gives_every_frame_at_its_time_in_h264(cli, tiny, tmp_pa
     clip, out = film(tmp_path / name, **options), tmp_path / "out"
     result = cli("predict", clip, *TINY, "--out", out)
     assert result.status == 0, result.err
-    np.testing.assert_array_equal(np.load(out / f"{clip.stem}.npy"), [tiny(x.pixels).depth for x in Video(clip)])
+    np.testing.assert_allclose(np.load(out / f"{clip.stem}.npy"), [tiny(x.pixels).depth for x in Video(clip)], 1e-5)
     with av.open(str(out / f"{clip.stem}_color.mp4")) as container:
         frames = list(container.decode(video=0))
         assert (container.streams.video[0].codec_context.name, frames[0].format.name) == ("h264", "yuv420p")

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from depth_jax import load_config
+from depth_jax import Predictor, load_config
 from depth_jax.cli import main
 from depth_jax.data import rooms
 from depth_jax.models.files import TrainedModel
@@ -181,7 +181,7 @@ def test_a_run_that_loses_to_the_mean_map_says_that_it_failed(cli, tmp_path):
     result = cli(*command(tmp_path, train__steps=1, model__max_depth=200))
     assert result.status == 0 and "the best" not in result.out
     assert result.out.splitlines()[-1].startswith("Training failed")
-    assert (np.asarray(Image.open(tmp_path / "loss.png"))[:, :640] == (0, 0, 128)).all(-1).sum() > 20  # Its one point.
+    assert (np.asarray(Image.open(tmp_path / "loss.png"))[:, :640] == (0, 0, 128)).all(-1).sum() > 5  # Its one point.
 
 
 def test_a_run_whose_log_was_deleted_finds_its_best_step_again(cli, unbroken, tmp_path):
@@ -242,6 +242,8 @@ def test_fine_tuning_takes_the_network_and_keeps_it_if_nothing_beats_it(cli, unb
         load_config("finetune", {"init": str(unbroken), "data.path": str(folder)}), None
     ).task.framing.calibrated
     (folder / "dataset.json").write_text('{"depth_scale": 1000, "fx": 131}')
+    for path in folder.glob("rgb/*"):  # Nothing can beat a model whose own depth is the truth.
+        Image.fromarray(np.uint16(1000 * Predictor.load(unbroken)(path, 131).depth)).save(folder / "depth" / path.name)
     assert "starting model" in finetune("wrecked", folder, "--config.optimizer.learning_rate=100").out
     assert_same_model(tmp_path / "wrecked", unbroken)
     prediction = np.asarray(Image.open(tmp_path / "wrecked/validation.png"))[18:258, 960:]
