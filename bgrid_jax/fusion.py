@@ -21,7 +21,7 @@ class Stage(Block):
         x = upsample(x) if skip is None else jnp.concatenate([upsample(x), skip], axis=-1)
         for index in (1, 2):
             x = Conv(self.features, 3, kernels=self.kernels, name=f"conv{index}")(x)
-            x = nn.relu(BatchNorm(name=f"norm{index}")(x, train=train))
+            x = nn.relu(BatchNorm(kernels=self.kernels, name=f"norm{index}")(x, train=train))
         return x
 
 

@@ -34,7 +34,7 @@ class Block3D(Block):
     def __call__(self, x: Grid, *, train: bool) -> Grid:
         for index in (1, 2):
             x = Conv(self.features, 5, bias=0.0, activation=nn.relu, kernels=self.kernels, name=f"conv{index}")(x)
-            x = BatchNorm(name=f"norm{index}")(x, train=train)
+            x = BatchNorm(kernels=self.kernels, name=f"norm{index}")(x, train=train)
         return x
 
 

@@ -21,7 +21,7 @@ def shuffle(x: Map, factor: int) -> Map:
     return x.reshape(batch, height * factor, width * factor, -1)
 
 
-class ConvNorm(Block, BatchNorm):
+class ConvNorm(BatchNorm):
     """Convolution, BatchNorm and activation. With no `features` the convolution is depthwise."""
 
     features: int | None

@@ -19,6 +19,8 @@ COMMAND_BUFFERS = {
 }
 # Tuning a generated kernel for each of a train step's matrix products takes minutes, so it leaves them to cuBLAS.
 LIBRARY_PRODUCTS = {"xla_gpu_enable_triton_gemm": False}
+# Hosts that share out the tuning would wait forever for one that found the result in its cache.
+OWN_TUNING = {"xla_gpu_shard_autotuning": False}
 # Waking threads for each of XLA's passes between the CPU kernels costs a small network more than it saves.
 SERIAL_PASSES = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
@@ -41,6 +43,9 @@ def jit(function: Callable[..., Any], *, training: bool = False, small: bool = F
     `small` is for the inference of a network that takes milliseconds on a CPU.
     """
     if is_cuda():
-        return jax.jit(function, compiler_options=COMMAND_BUFFERS | (LIBRARY_PRODUCTS if training else {}), **options)
+        chosen = (
+            COMMAND_BUFFERS | (LIBRARY_PRODUCTS if training else {}) | (OWN_TUNING if jax.process_count() > 1 else {})
+        )
+        return jax.jit(function, compiler_options=chosen, **options)
     is_serial = small and jax.default_backend() == "cpu" and ffi.is_known()
     return jax.jit(function, compiler_options=SERIAL_PASSES if is_serial else None, **options)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from depth_ops import gpu
-from depth_ops.dispatch import Forms, dispatch
+from depth_ops.dispatch import Forms, dispatch, on_cpu
 from depth_ops.layers import Kernels
 
 Heads = Float[Array, "b n heads d"]
@@ -19,7 +19,20 @@ def attend(q: Heads, k: Heads, v: Heads, *, kernels: Kernels = "auto") -> Heads:
         return _by_xla(q, k, v)
     if q.dtype == jnp.bfloat16 and gpu.is_ampere_or_later():
         return _by_cudnn(q, k, v)
-    return dispatch(Forms(_by_xla, _by_xla, _on_cpu), q, k, v)
+    return (_recomputing if jax.default_backend() == "cpu" else _dispatched)(q, k, v)
+
+
+def _dispatched(q: Heads, k: Heads, v: Heads) -> Heads:
+    return dispatch(Forms(_by_xla, _by_xla, on_cpu("attention:attend")), q, k, v)
+
+
+def _gradients_by_xla(q: Heads, k: Heads, v: Heads, d_out: Heads) -> tuple[Heads, ...]:
+    return jax.vjp(_by_xla, q, k, v)[1](d_out)
+
+
+_recomputing = jax.custom_vjp(_dispatched)
+_GRADIENTS = Forms(_gradients_by_xla, _gradients_by_xla, on_cpu("attention:gradients"))
+_recomputing.defvjp(lambda *heads: (_dispatched(*heads), heads), lambda heads, d: dispatch(_GRADIENTS, *heads, d))
 
 
 def _by_xla(q: Heads, k: Heads, v: Heads) -> Heads:
@@ -30,7 +43,7 @@ def _by_xla(q: Heads, k: Heads, v: Heads) -> Heads:
     return ((weights @ v) / weights.sum(-1, keepdims=True)).swapaxes(1, 2)
 
 
-def _by_cudnn(q: Heads, k: Heads, v: Heads) -> Heads:
+def _cudnn(q: Heads, k: Heads, v: Heads) -> Heads:
     # cuDNN's gradient refuses an odd length, which a class token usually makes.
     batch, length = q.shape[:2]
     q, k, v = (jnp.pad(x, ((0, 0), (0, length % 2), (0, 0), (0, 0))) for x in (q, k, v))
@@ -38,7 +51,15 @@ def _by_cudnn(q: Heads, k: Heads, v: Heads) -> Heads:
     return jax.nn.dot_product_attention(q, k, v, key_value_seq_lengths=lengths, implementation="cudnn")[:, :length]
 
 
-def _on_cpu(q: Heads, k: Heads, v: Heads) -> Heads:
-    from depth_ops.cpu import attention
+# Its own rule for `vmap` fails on those lengths, so a mapped axis joins the batch. Gradients go around this rule.
+_mappable = jax.custom_batching.custom_vmap(_cudnn)
+_by_cudnn = jax.custom_vjp(lambda q, k, v: _mappable(q, k, v))
+_by_cudnn.defvjp(lambda *heads: jax.vjp(_cudnn, *heads), lambda pull, d_out: pull(d_out))
 
-    return attention.attend(q, k, v)
+
+@_mappable.def_vmap
+def _join_batches(count: int, are_mapped: list[bool], *heads: Array) -> tuple[Array, bool]:
+    stacks = [
+        x if mapped else jnp.broadcast_to(x, (count, *x.shape)) for x, mapped in zip(heads, are_mapped, strict=True)
+    ]
+    return _mappable(*(jax.lax.collapse(x, 0, 2) for x in stacks)).reshape(stacks[0].shape), True

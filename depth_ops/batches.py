@@ -16,9 +16,9 @@ def replicas() -> int:
         return 1
 
 
-def like(kernel: jax.Array, x: jax.Array) -> jax.Array:
+def like(kernel: jax.Array, x: jax.Array, *, keep_dtype: bool = False) -> jax.Array:
     """`kernel` in the dtype of `x`. Under `shard_map` it also varies as `x` does, as a custom gradient requires."""
-    return kernel.astype(x.dtype) + jnp.zeros_like(x, shape=())
+    return (kernel if keep_dtype else kernel.astype(x.dtype)) + jnp.zeros_like(x, shape=())
 
 
 def batch_mean(x: Any) -> Any:

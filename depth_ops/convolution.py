@@ -1,5 +1,6 @@
 """The one place that decides how convolutions are computed. They compute in the dtype of their input."""
 
+import importlib
 import typing
 from collections.abc import Sequence
 
@@ -7,10 +8,10 @@ import chex
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from depth_ops import gpu
+from depth_ops import deferred, gpu
 from depth_ops.dispatch import Forms, dispatch
 from depth_ops.layers import Activation, Joined, Kernels, Layer, identity, whole
-from depth_ops.normalization import Moments
+from depth_ops.normalization import Moments, is_fused
 from depth_ops.xla import chains, plain, volumes
 
 
@@ -26,10 +27,9 @@ def chain(
         raise ValueError(f"kernels is {kernels!r}; expected one of {typing.get_args(Kernels)}.")
     chex.assert_shape([layer.bias for layer in layers], [layer.kernel.shape[-1:] for layer in layers])
     is_training = any(layer.scale is not None for layer in layers)
-    if is_training and kernels == "fused":
-        from depth_ops.gpu import deferred
-
-        return deferred.chain(whole(x), layers, residual)
+    if is_training and len(x.shape) == 4 and is_fused(whole(x), kernels):
+        backend = importlib.import_module(f"depth_ops.{'gpu' if kernels == 'fused' else 'cpu'}.backend").BACKEND
+        return deferred.chain(whole(x), layers, residual, backend)
     if is_training or kernels == "plain":
         return chains.chain(whole(x), layers, residual, is_plain=kernels == "plain")
     triton = _by_triton if kernels == "fused" and gpu.has_block(x.shape, layers) else None

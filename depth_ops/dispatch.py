@@ -4,7 +4,9 @@ A kernel is opaque to JAX: it has no derivative, cannot be split among devices, 
 package. So the choice is a primitive, whose rules fall back on XLA's form, and only the form that runs is traced.
 """
 
+import dataclasses
 import functools
+import pkgutil
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -16,11 +18,11 @@ from jax.interpreters import ad, batching, mlir
 
 from depth_ops.cpu import ffi
 
-Form = Callable[..., Array]
+Form = Callable[..., Any]
 
 
 class Forms(NamedTuple):
-    """Functions that compute the same array."""
+    """Functions that compute the same array, or the same tuple of them."""
 
     plain: Form  # The quickest to trace, which gives the result's type.
     xla: Form
@@ -31,33 +33,56 @@ class Forms(NamedTuple):
         return Forms(*map(in_xla, self[:2]), *(form and in_kernel(form) for form in self[2:]))
 
 
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Static:
+    """An argument that is not an array. The forms get its value."""
+
+    value: Any
+
+
+@functools.cache
+def on_cpu(name: str) -> Form:
+    """The function "module:name" of `cpu`. Numba takes a while to import, so it waits until a kernel is compiled."""
+    return lambda *arguments: pkgutil.resolve_name(f"depth_ops.cpu.{name}")(*arguments)
+
+
 @functools.partial(jax.jit, static_argnums=0)  # Operations of one shape share a trace.
-def dispatch(forms: Forms, *arguments: Any) -> Array:
+def dispatch(forms: Forms, *arguments: Any) -> Any:
     leaves, tree = jax.tree.flatten(arguments)
 
     def on_leaves(form: Form) -> Form:
-        return lambda *leaves: form(*jax.tree.unflatten(tree, leaves))
+        def call(*leaves: Array) -> list[Array]:
+            given = (x.value if isinstance(x, Static) else x for x in jax.tree.unflatten(tree, leaves))
+            return jax.tree.leaves(form(*given))
 
-    return _choice.bind(*leaves, forms=forms.wrapped(on_leaves, on_leaves))
+        return call
+
+    results = _choice.bind(*leaves, forms=forms.wrapped(on_leaves, on_leaves))
+    return tuple(results) if len(results) > 1 else results[0]
 
 
-def _lower(context: mlir.LoweringRuleContext, *arrays: Any, forms: Forms, on_cpu: bool = False) -> Any:
-    module, result = context.module_context, cast(Any, context.avals_out[0])
+def _lower(context: mlir.LoweringRuleContext, *arrays: Any, forms: Forms, is_cpu: bool = False) -> Any:
+    module, types = context.module_context, cast(Any, context.avals_out)
     is_local = not module.lowering_parameters.for_export and getattr(module.axis_context, "num_devices", 1) == 1
     if is_local and forms.triton:
         form = forms.triton
-    elif is_local and on_cpu and all(map(_suits_cpu, context.avals_in)) and ffi.is_known():
+    elif is_local and is_cpu and all(map(_suits_cpu, context.avals_in)) and ffi.is_known():
         form = forms.cpu
     else:
         form = forms.xla
-    return mlir.lower_fun(lambda *arrays: form(*arrays).astype(result.dtype), multiple_results=False)(context, *arrays)
+
+    def typed(*arrays: Array) -> list[Array]:
+        return [x.astype(kind.dtype) for x, kind in zip(form(*arrays), types, strict=True)]
+
+    return mlir.lower_fun(typed, multiple_results=True)(context, *arrays)
 
 
 def _suits_cpu(array: Any) -> bool:
     return array.dtype in (jnp.float32, jnp.bfloat16) and array.size > 0
 
 
-def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, forms: Forms) -> tuple[Array, Array]:
+def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, forms: Forms) -> tuple[Any, Any]:
     moving = {index: tangent for index, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)}
 
     def of_moving(values: dict[int, Array]) -> Array:
@@ -66,7 +91,7 @@ def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, forms: Forms) -> 
     return jax.jvp(of_moving, [{index: primals[index] for index in moving}], [moving])
 
 
-def _batch(arrays: Sequence[Array], axes: Sequence[int | None], *, forms: Forms) -> tuple[Array, int]:
+def _batch(arrays: Sequence[Array], axes: Sequence[int | None], *, forms: Forms) -> tuple[Any, list[int]]:
     """A kernel takes the entries in turn."""
 
     def in_turn(form: Form) -> Form:
@@ -76,13 +101,15 @@ def _batch(arrays: Sequence[Array], axes: Sequence[int | None], *, forms: Forms)
 
         return mapped
 
-    return _choice.bind(*arrays, forms=forms.wrapped(functools.partial(jax.vmap, in_axes=tuple(axes)), in_turn)), 0
+    results = _choice.bind(*arrays, forms=forms.wrapped(functools.partial(jax.vmap, in_axes=tuple(axes)), in_turn))
+    return results, [0] * len(results)
 
 
 _choice = Primitive("fastest_form")
+_choice.multiple_results = True
 _choice.def_impl(lambda *arrays, forms: forms.xla(*arrays))  # Reached only under `jax.disable_jit`.
-_choice.def_abstract_eval(lambda *types, forms: jax.make_jaxpr(forms.plain)(*types).out_avals[0])
+_choice.def_abstract_eval(lambda *types, forms: jax.make_jaxpr(forms.plain)(*types).out_avals)
 mlir.register_lowering(_choice, _lower)
-mlir.register_lowering(_choice, functools.partial(_lower, on_cpu=True), platform="cpu")
+mlir.register_lowering(_choice, functools.partial(_lower, is_cpu=True), platform="cpu")
 ad.primitive_jvps[_choice] = _jvp
 batching.primitive_batchers[_choice] = _batch

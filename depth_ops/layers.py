@@ -16,6 +16,9 @@ def identity(x: Array) -> Array:
     return x
 
 
+CLAMPS = identity, jax.nn.relu, jax.nn.relu6
+
+
 def gelu(x: Array) -> Array:
     """The exact form. `jax.nn.gelu` takes it through `erfc`, which costs several times as much."""
     return (0.5 * x * (1 + jax.lax.erf(upcast(x) * 0.5**0.5))).astype(x.dtype)

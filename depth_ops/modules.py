@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from depth_ops.batches import replicas
 from depth_ops.convolution import convolve
 from depth_ops.layers import Activation, Kernels, identity
-from depth_ops.normalization import Moments, moments, normalize
+from depth_ops.normalization import Moments, is_fused, moments, normalize
 
 MOMENTUM = 0.9  # The weight of the old average, so PyTorch's 0.1.
 
@@ -36,15 +36,16 @@ class Conv(Block):
         return convolve(x, kernel, bias, activation=self.activation, kernels=self.kernels)
 
 
-class BatchNorm(nn.Module):
+class BatchNorm(Block):
     """Under an axis named "batch", its statistics span that axis. A subclass may fuse it into another layer."""
 
     @nn.compact
     def __call__(self, x: Float[Array, "b *space c"], *, train: bool) -> Float[Array, "b *space c"]:
         stats, scale, bias = self.declare(x.shape[-1])
+        fused = train and is_fused(x, self.kernels)
         if train:
-            self.update_running_statistics(stats := moments(x), x.shape)
-        return normalize(x, stats, scale, bias)
+            self.update_running_statistics(stats := moments(x, fused=fused), x.shape)
+        return normalize(x, stats, scale, bias, fused=fused)
 
     def declare(self, channels: int) -> tuple[Moments, Array, Array]:
         """The running statistics, the scale and the bias."""

@@ -1,14 +1,17 @@
 """The arithmetic of BatchNorm."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from depth_ops.batches import batch_mean
-from depth_ops.layers import upcast
+from depth_ops.batches import batch_mean, like
+from depth_ops.dispatch import Forms, dispatch, on_cpu
+from depth_ops.layers import Kernels, Layer, identity, upcast
+from depth_ops.passes import affine, channel_sums, plain_affine
+from depth_ops.xla import dense
 
 EPSILON = 1e-5
 
@@ -20,15 +23,20 @@ class Moments(NamedTuple):
     var: Float[Array, " c"]
 
 
-def moments(x: Float[Array, "b *space c"]) -> Moments:
+def is_fused(x: Array, kernels: Kernels) -> bool:
+    """Whether BatchNorm takes the fused way. On a CPU it does by default, in the dtype of the kernels."""
+    return kernels == "fused" or (kernels == "auto" and jax.default_backend() == "cpu" and x.dtype == jnp.float32)
+
+
+def moments(x: Float[Array, "b *space c"], *, fused: bool = True) -> Moments:
     """Batch statistics. Both sums come from one pass over `x`."""
-    x, axes = upcast(x), range(x.ndim - 1)
-    return from_means(x.mean(axes), jnp.square(x).mean(axes))
+    sums = channel_sums(x, x) if fused else [part.sum(range(x.ndim - 1)) for part in (upcast(x), jnp.square(upcast(x)))]
+    return from_sums(sums, x.size // x.shape[-1])
 
 
-def from_means(mean: Array, square: Array) -> Moments:
-    """From this device's means of x and of x**2."""
-    mean, square = batch_mean((mean, square))
+def from_sums(sums: Any, count: int) -> Moments:
+    """From this device's sums of x and of x**2."""
+    mean, square = batch_mean([total / count for total in sums])
     return Moments(mean, jnp.maximum(square - jnp.square(mean), 0.0))
 
 
@@ -38,33 +46,39 @@ def as_affine(stats: Moments, scale: Array, bias: Array) -> tuple[Array, Array]:
     return gain, bias - stats.mean * gain
 
 
-def normalize(x: Float[Array, "*b c"], stats: Moments, scale: Array, bias: Array) -> Float[Array, "*b c"]:
-    gain, shift = as_affine(stats, scale, bias)
-    return (x * gain + shift).astype(x.dtype)
+def normalize(x: Float[Array, "*b c"], stats: Moments, scale: Array, bias: Array, *, fused: bool) -> Array:
+    gain, shift = (like(part, x, keep_dtype=True) for part in as_affine(stats, scale, bias))
+    return (affine if fused else plain_affine)(x, gain, shift, None, identity)
 
 
 def is_expansion(shape: tuple[int, ...], kernel: Float[Array, "k k i o"], stride: int) -> bool:
     """Whether `expansion_moments` is cheaper than `moments` for an input of `shape`."""
-    size, _, inputs, outputs = kernel.shape
-    return size == stride == 1 and outputs >= 4 * inputs and math.prod(shape[:3]) >= 16 * inputs
+    *taps, inputs, outputs = kernel.shape
+    return (*taps, stride) == (1, 1, 1) and outputs >= 4 * inputs and math.prod(shape[:3]) >= 16 * inputs
 
 
-def expansion_moments(x: Array, w: Float[Array, "i o"]) -> tuple[Array, Moments]:
-    """`x` less its mean, and the statistics of x @ w, taken from the narrow x."""
-    mean = batch_mean(upcast(x).mean((0, 1, 2)))
-    centred = (x - mean).astype(x.dtype)
-    covariance = batch_mean(_covariance(centred.reshape(-1, len(w))))
-    var = jnp.maximum(jnp.sum(w * jnp.matmul(covariance, w, precision="highest"), axis=0), 0.0)
-    return centred, Moments(jnp.sum(mean[:, None] * w, axis=0), var)
+def expansion_moments(x: Float[Array, "b h w i"], w: Float[Array, "i o"]) -> Moments:
+    """The statistics of x @ w, from one pass over the narrow x."""
+    mean, square = batch_mean([total * (x.shape[-1] / x.size) for total in _gram(x)])
+    spread = jnp.matmul(square - jnp.outer(mean, mean), w, precision="highest")
+    return Moments(jnp.sum(mean[:, None] * w, axis=0), jnp.maximum(jnp.sum(w * spread, axis=0), 0.0))
 
 
 @jax.custom_vjp
-def _covariance(rows: Float[Array, "n c"]) -> Float[Array, "c c"]:
-    return jnp.matmul(rows.T, rows, preferred_element_type=upcast(rows[:0]).dtype) / len(rows)
+def _gram(x: Float[Array, "b h w c"]) -> tuple[Float[Array, " c"], Float[Array, "c c"]]:
+    """The sums of the pixels, and of their outer products."""
+    return channel_sums(x, x)[0], dispatch(Forms(_gram_by_xla, _gram_by_xla, on_cpu("gradients:gram")), x)
 
 
-# One product in the rows' own precision, where autodiff would take two in float32.
-_covariance.defvjp(
-    lambda rows: (_covariance(rows), rows),
-    lambda rows, cotangent: (rows @ ((cotangent + cotangent.T) / len(rows)).astype(rows.dtype),),
-)
+def _gram_by_xla(x: Array) -> Array:
+    rows = x.reshape(-1, x.shape[-1])
+    return jnp.matmul(rows.T, rows, preferred_element_type=upcast(rows[:0]).dtype)
+
+
+def _gram_gradient(x: Array, cotangents: tuple[Array, Array]) -> tuple[Array]:
+    """One product in the precision of x, where autodiff would take two in float32."""
+    d_sum, d_square = cotangents
+    return (dense.layer(x, Layer((d_square + d_square.T)[None, None].astype(x.dtype), d_sum)),)
+
+
+_gram.defvjp(lambda x: (_gram(x), x), _gram_gradient)

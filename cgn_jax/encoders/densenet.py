@@ -15,7 +15,7 @@ class DenseLayer(Block):
 
     @nn.compact
     def __call__(self, x: Map, *, train: bool) -> Map:
-        x = nn.relu(BatchNorm(name="norm")(x, train=train))
+        x = nn.relu(BatchNorm(kernels=self.kernels, name="norm")(x, train=train))
         x = ConvNorm(4 * self.growth, kernels=self.kernels, name="narrow")(x, train=train)
         return Conv(self.growth, 3, kernel_init=kernel_init, kernels=self.kernels, name="grow")(x)
 
@@ -23,7 +23,7 @@ class DenseLayer(Block):
 class Transition(Block):
     @nn.compact
     def __call__(self, x: Map, *, train: bool) -> Map:
-        x = nn.relu(BatchNorm(name="norm")(x, train=train))
+        x = nn.relu(BatchNorm(kernels=self.kernels, name="norm")(x, train=train))
         x = Conv(x.shape[-1] // 2, kernel_init=kernel_init, kernels=self.kernels, name="narrow")(x)
         return nn.avg_pool(x, (2, 2), (2, 2))
 
@@ -46,5 +46,5 @@ class DenseNet(Encoder):
             for index in range(1, layers + 1):
                 layer = DenseLayer(self.growth, kernels=self.kernels, name=f"layer{block}_{index}")
                 x = jnp.concatenate([x, layer(x, train=train)], axis=-1)
-        maps[32] = nn.relu(BatchNorm(name="top")(x, train=train))
+        maps[32] = nn.relu(BatchNorm(kernels=self.kernels, name="top")(x, train=train))
         return maps

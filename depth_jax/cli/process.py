@@ -20,6 +20,7 @@ def environment() -> dict[str, str]:
         "JAX_COMPILATION_CACHE_DIR": str(cache),
         "JAX_COMPILATION_CACHE_MAX_SIZE": str(2 << 30),  # Past this, what was used longest ago is deleted.
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.1",
+        "JAX_REMOVE_CUSTOM_PARTITIONING_PTR_FROM_CACHE_KEY": "true",  # Or cuDNN's attention would never be found.
     }
     return {"OPENCV_LOG_LEVEL": "ERROR"} | ({} if "JAX_COMPILATION_CACHE_DIR" in os.environ else compiled)
 

@@ -58,7 +58,7 @@ def all_cases() -> Cases:
     networks["grid-options"] = load_config("bgrid_nyu:geometry", grid | _SMALL_GRID)
     networks["labeled:bgrid"] = load_config("labeled:bgrid", _SMALL_GRID | {"model.guides.size": (48, 80)})
     half = ("cgn_nyu:proposed2", "cgn_nyu:proposed3", "labeled:indoor_base")
-    cases: Cases = functions.CASES | (fused.CASES if gpu.can_fuse() else {})
+    cases: Cases = functions.CASES | fused.cases("auto") | (fused.cases("fused") if gpu.can_fuse() else {})
     cases |= {name: functools.partial(check_network, config, half=name in half) for name, config in networks.items()}
     recipes = ("cgn_nyu:proposed2", "labeled:indoor_base", "labeled:geometry")
     return cases | {f"{name}-steps": functools.partial(check_steps, load_config(name, _SMALL_GRID)) for name in recipes}

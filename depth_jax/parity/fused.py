@@ -1,4 +1,4 @@
-"""Parity of the blocks that have Triton kernels, at sizes that no tile divides."""
+"""Parity of the blocks that have kernels of their own, at sizes that no tile divides."""
 
 import functools
 from collections.abc import Callable
@@ -15,14 +15,14 @@ from depth_jax.parity.functions import check_function
 from depth_jax.parity.samples import random_tensors
 from depth_jax.reference import blocks as reference_blocks
 from depth_jax.reference import weights
-from depth_ops import Block
-
-CHANNELS = 6
+from depth_ops import Block, Kernels
 
 
-def _check_block(ours: Block, theirs: torch.nn.Module, mode: str) -> list[Check]:
+def _check_block(
+    ours: Block, theirs: torch.nn.Module, mode: str, shape: tuple[int, ...] = (3, 6, 10, 6)
+) -> list[Check]:
     """`mode` is "train", "frozen" for training with BatchNorm's running statistics, or "folded"."""
-    ours, x = ours.clone(kernels="fused"), np.random.default_rng(1).standard_normal((3, 6, 10, CHANNELS), np.float32)
+    x = np.random.default_rng(1).standard_normal(shape, np.float32)
     init = functools.partial(ours.clone(kernels="plain").init, train=False)
     tensors = random_tensors(flatten(jax.eval_shape(init, jax.random.key(0), x)))
     tensors |= {name: 3 * tensors[name] for name in tensors if name.endswith("scale")}  # To reach a ReLU6's cap.
@@ -42,16 +42,22 @@ def _check_block(ours: Block, theirs: torch.nn.Module, mode: str) -> list[Check]
     return check_function(run_ours, run_theirs, x, *(tensors[name] for name in names), gradients=mode != "folded")
 
 
-def _inverted(size: int, stride: int, mode: str) -> list[Check]:
-    theirs = reference_blocks.inverted(CHANNELS, 40, 5, size, stride)
-    return _check_block(blocks.InvertedResidual(40, 5, size, stride), theirs, mode)
+def _inverted(
+    kernels: Kernels, size: int, stride: int, mode: str, shape: tuple[int, ...] = (3, 6, 10, 6)
+) -> list[Check]:
+    theirs = reference_blocks.inverted(shape[-1], hidden := 6 * shape[-1] + 4, 5, size, stride)
+    return _check_block(blocks.InvertedResidual(hidden, 5, size, stride, kernels=kernels), theirs, mode, shape)
 
 
-CASES: dict[str, Callable[[], list[Check]]] = {
-    "fused-3x3": functools.partial(_inverted, 3, 1, "train"),
-    "fused-3x3-strided": functools.partial(_inverted, 3, 2, "train"),
-    "fused-frozen": functools.partial(_inverted, 3, 2, "frozen"),
-    "fused-5x5-relu": lambda: _check_block(blocks.Separable(20), reference_blocks.separable(CHANNELS, 20), "train"),
-    "fused-inference": functools.partial(_inverted, 3, 1, "folded"),
-    "fused-inference-strided": functools.partial(_inverted, 3, 2, "folded"),
-}
+def cases(kernels: Kernels) -> dict[str, Callable[[], list[Check]]]:
+    """In float32 alone, so that no second try can hide a kernel's fault."""
+    inverted, separable = functools.partial(_inverted, kernels), blocks.Separable(20, kernels=kernels)
+    known = {
+        "3x3": functools.partial(inverted, 3, 1, "train"),
+        "3x3-strided": functools.partial(inverted, 3, 2, "train", (2, 10, 14, 6)),
+        "frozen": functools.partial(inverted, 3, 2, "frozen"),
+        "5x5-relu": lambda: _check_block(separable, reference_blocks.separable(6, 20), "train"),
+        "inference": functools.partial(inverted, 3, 1, "folded"),
+        "inference-wide": functools.partial(inverted, 3, 2, "folded", (2, 6, 10, 32)),
+    }
+    return {f"{kernels}-{name}": case for name, case in known.items()}  # type: ignore[misc]

@@ -1,16 +1,21 @@
 """Several hosts, and the little that they must agree on."""
 
 import contextlib
+import itertools
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+import orbax.checkpoint as ocp
 from jax.experimental import multihost_utils
 
 from depth_jax.errors import UserError
+
+LONGEST_WAIT = 7 * 24 * 3600  # Seconds. A host that dies is noticed within two minutes, by its heartbeat.
+_meetings = itertools.count()
 
 
 def join(coordinator: str | None = None, processes: int | None = None, index: int | None = None) -> None:
@@ -53,24 +58,45 @@ def together() -> Iterator[None]:
     try:
         yield
     except Exception:
+        _meet()
         largest(1)
         raise
+    _meet()
     if largest(0):
         raise UserError("Another host stopped. Its output says why.")
 
 
-class Interrupts(contextlib.AbstractContextManager["Interrupts"]):
+def _meet() -> None:
+    """Waits for as long as another host may take. A collective would give up within half a minute."""
+    if jax.process_count() > 1:
+        ocp.multihost.get_barrier_sync_fn()(key=f"depth_jax_{next(_meetings)}", timeout_ms=LONGEST_WAIT * 1000)
+
+
+@contextlib.contextmanager
+def terminable() -> Iterator[None]:
+    """`jax.distributed` swallows SIGTERM. Within the block it ends the process, unless `Interrupts` holds it back."""
+    with _handling([signal.SIGTERM] if jax.process_count() > 1 else [], signal.SIG_DFL):
+        yield
+
+
+@contextlib.contextmanager
+def _handling(numbers: Sequence[int], handler: Any) -> Iterator[None]:
+    is_main = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, handler) for number in numbers if is_main}
+    try:
+        yield
+    finally:
+        for number, old in previous.items():
+            signal.signal(number, old or signal.SIG_DFL)
+
+
+class Interrupts(contextlib.ExitStack):
     """Holds back SIGTERM and Ctrl-C until the loop has saved. A second Ctrl-C stops it at once."""
 
     def __enter__(self) -> "Interrupts":
         self._caught = 0
-        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        self._previous = {number: signal.signal(number, self._catch) for number in numbers}
+        self.enter_context(_handling([signal.SIGINT, signal.SIGTERM], self._catch))
         return self
-
-    def __exit__(self, *_: object) -> None:
-        for number, handler in self._previous.items():
-            signal.signal(number, handler or signal.SIG_DFL)
 
     def pending(self, step: int) -> int:
         """The signal that any host has caught, or 0. Asking stalls the devices, so several hosts ask seldom."""

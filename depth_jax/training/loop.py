@@ -31,6 +31,7 @@ from depth_jax.training.workdir import STAGES, VIEWS, Checkpoints, claim, kept_g
 logger = logging.getLogger(__name__)
 
 
+@hosts.terminable()
 def train(config: ConfigDict, workdir: PathLike, *, data_dir: DataDir = None) -> dict[str, Scores]:
     """Trains to `config.train.steps`, from `workdir`'s latest checkpoint if it has one, and writes the model file.
 
@@ -85,7 +86,8 @@ def _begin(run: Run, book: Logbook, step: int) -> None:
 
 def _take_steps(run: Run, state: TrainState, path: epath.Path, checkpoints: Checkpoints, book: Logbook | None) -> None:
     options, start = run.task.config.train, int(state.step)
-    updates, losses = feed.updates(run, state, path / VIEWS), list[jax.Array]()
+    with hosts.together():  # One may have to compile what another finds in its cache.
+        updates, losses = feed.updates(run, state, path / VIEWS), list[jax.Array]()
     check_finite = functools.partial(_check_finite, run.task.config, checkpoints)
     steps, hidden = range(start + 1, options.steps + 1), None if book else True
     periods = options.log_every, options.validate_every, options.checkpoint_every

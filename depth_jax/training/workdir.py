@@ -56,8 +56,8 @@ class Checkpoints(contextlib.AbstractContextManager["Checkpoints"]):
 
     def best(self, logged: Mapping[int, float]) -> int:
         """The step with the least error, or the last. Version 1 kept its errors only in the log."""
-        errors = {step: (self._manager.metrics(step) or {}).get("error", logged.get(step)) for step in self.steps}
-        return min(sorted(errors, reverse=True), key=lambda step: math.inf if errors[step] is None else errors[step])
+        errors = dict(logged) | {step: x["error"] for step in self.steps if (x := self._manager.metrics(step))}
+        return min(sorted(self.steps, reverse=True), key=lambda step: errors.get(step, math.inf))
 
     def restore(self, step: int) -> TrainState:
         """Arrays are matched by their order, so it does not matter how optax nests its state."""

@@ -1,7 +1,7 @@
 """Runs a Numba function inside `jax.jit`, on XLA's own threads.
 
-A kernel is `task(item, *arrays, out, plan)`. It computes one of a call's items, each a part of `out` that no other
-touches. The arrays are float32, annotated with their axes, and the plan is a named tuple of integers.
+A kernel is `task(item, *arrays, *results, plan)`. It computes one of a call's items, each a part of the results that
+no other touches. The arrays are float32, annotated with their axes, and the plan is a named tuple of integers.
 """
 
 import ctypes
@@ -34,15 +34,23 @@ _registering = threading.Lock()
 register_jitable(ffi.state_version)
 
 
-def launch(task: Any, *arrays: Any, out: tuple[int, ...], plan: tuple[int, ...], items: int) -> jax.Array:
-    """An array of shape `out`, once `task` has computed every item."""
+def launch(task: Any, *arrays: Any, out: Any, plan: tuple[int, ...], items: int) -> Any:
+    """An array of shape `out`, or a list of them for a list of shapes, once `task` has computed every item."""
     with _registering:
         target = _register(f"{task.__module__}:{task.__name__}")
     # Arrays travel flat, beside their shapes. Otherwise XLA would copy some to move an axis of length 1.
-    sides = [side for shape in (*(x.shape for x in arrays), out) for side in shape]
+    shapes = out if isinstance(out, list) else [out]
+    sides = [side for shape in (*(x.shape for x in arrays), *shapes) for side in shape]
     numbers = np.array([items, min(items, planning.cores()), *sides, *plan], np.int32)
-    run = jax.ffi.ffi_call(target, jax.ShapeDtypeStruct((math.prod(out),), np.float32))
-    return run(numbers, *(x.astype(np.float32).ravel() for x in arrays)).reshape(out)
+    run = jax.ffi.ffi_call(target, [jax.ShapeDtypeStruct((math.prod(shape),), np.float32) for shape in shapes])
+    flat = run(numbers, *(x.astype(np.float32).ravel() for x in arrays))
+    results = [x.reshape(shape) for x, shape in zip(flat, shapes, strict=True)]
+    return results if isinstance(out, list) else results[0]
+
+
+def total(parts: jax.Array) -> jax.Array:
+    """The sum of the items' parts. XLA's own reduction is slow over a few large ones."""
+    return functools.reduce(jax.lax.add, jax.numpy.unstack(parts)) if len(parts) <= 8 else parts.sum(0)
 
 
 @functools.cache
@@ -100,9 +108,9 @@ def _handle(address: int, task: int) -> int:
 
 @leaf
 def _data(address: int, index: int) -> int:
-    """Of one of a call frame's buffers. The result follows the arguments."""
+    """Of one of a call frame's buffers. The results follow the arguments."""
     frame = ffi.at(address, ffi.CallFrame)
-    table, index = (frame.args.args, index) if index < frame.args.size else (frame.rets.rets, 0)
+    table, index = (frame.args.args, index) if index < frame.args.size else (frame.rets.rets, index - frame.args.size)
     return ffi.at(read(table, index, np.int64), ffi.Buffer).data
 
 

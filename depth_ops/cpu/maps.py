@@ -3,7 +3,7 @@
 import numpy as np
 
 from depth_ops.cpu.target import LANES, leaf, routine
-from depth_ops.cpu.tiles import load, spaced, store, zeros
+from depth_ops.cpu.tiles import Rows, load, spaced, store, zeros
 
 
 @routine
@@ -22,6 +22,11 @@ def lattice(counts: tuple[int, int, int], steps: tuple[int, int, int]) -> np.nda
 @routine
 def line(count: int, step: int) -> np.ndarray:
     return lattice((1, 1, count), (0, 0, step))
+
+
+@routine
+def shifted(rows: Rows, left: int) -> Rows:
+    return Rows(rows.data[left:], rows.starts)
 
 
 @leaf

@@ -31,6 +31,18 @@ def split(batch: int, rows: int, panels: int, cost: Callable[[int, int], tuple[f
     return min(itertools.product(_counts(rows, threads), range(1, min(panels, threads) + 1)), key=time)
 
 
+def split_product(pixels: int, channels: int, others: int) -> tuple[int, int]:
+    """Into how many bands to cut the pixels of a product with a matrix of weights, and groups its `channels`.
+
+    Each band reads all the weights, or sums a gradient of its own for them. Each group reads all the pixels.
+    """
+    threads, least = cores(), 64
+    if channels > 1.5 * pixels / threads and channels >= least * threads:
+        return 1, threads
+    bands = max(min(threads * (4 if pixels > 50 * threads * max(channels, others) else 1), pixels // least), 1)
+    return bands, max(min(threads // bands, channels // least), 1)
+
+
 def _counts(total: int, threads: int) -> list[int]:
     """A sample of the useful numbers of parts."""
     rounds = {round(1.25**power) for power in range(50)}

@@ -10,7 +10,21 @@ import numpy as np
 
 from depth_ops.cpu.activations import GELU, IDENTITY, clamp, gelu
 from depth_ops.cpu.target import HALF, HALF_ROWS, LANES, ROWS, leaf
-from depth_ops.cpu.tiles import Rows, broadcast, fma, load, prefetch, select, shape, spaced, stack, store, zeros
+from depth_ops.cpu.tiles import (
+    Rows,
+    broadcast,
+    fma,
+    load,
+    prefetch,
+    select,
+    shape,
+    spaced,
+    stack,
+    store,
+    strided,
+    transposed,
+    zeros,
+)
 
 DEPTH = 384  # The most weights in a column of a panel.
 PANEL = (1 + DEPTH) * LANES  # Floats, with the bias first.
@@ -27,7 +41,8 @@ class Coming(NamedTuple):
 
 @leaf
 def rows_from(weights: np.ndarray, row: int, column: int) -> Coming:
-    return Coming(np.int64(weights.ctypes.data) + row * weights.strides[0] + 4 * column, weights.strides[0])
+    down, right = weights.strides
+    return Coming(np.int64(weights.ctypes.data) + row * down + column * right, down)
 
 
 @leaf
@@ -57,8 +72,21 @@ def pack(weights: np.ndarray, bias: np.ndarray, panel: np.ndarray) -> None:
     (depth, count), pitch, row = weights.shape, weights.strides[0] // 4, zeros(1, LANES)
     source, target, lanes = spaced(row, weights, 0, 0), spaced(row, panel, 0, 0), panel_lanes(count)
     store(load(row, spaced(row, bias, 0, 0), 0, min(count, len(bias))), target, 0, LANES)
+    if weights.strides[1] != 4:
+        _pack_transposed(weights, panel[lanes:], lanes)
+        return
     for k in range(depth):
         store(load(row, source, k * pitch, count), target, (1 + k) * lanes, LANES)
+
+
+@leaf
+def _pack_transposed(weights: np.ndarray, out: np.ndarray, lanes: int) -> None:
+    """It may write up to `HALF` rows more, and repeats the last column."""
+    (depth, count), tile, columns = weights.shape, zeros(HALF, HALF), weights.strides[1] // 4
+    for left in range(0, lanes, HALF):
+        source = strided(tile, weights, columns, min(left, count - 1), count)
+        for k in range(0, depth, HALF):
+            store(transposed(load(tile, source, k, depth - k)), spaced(tile, out, k * lanes, lanes), left, HALF)
 
 
 @leaf

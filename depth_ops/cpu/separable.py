@@ -4,20 +4,20 @@ An item expands and filters its band `LANES` channels at a time, then projects t
 give every thread a band, each takes a group of the wide channels instead, and their projections are summed.
 """
 
-import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from depth_ops.cpu import bridge, planning
-from depth_ops.cpu.activations import CODES, IDENTITY, clamp
-from depth_ops.cpu.maps import clear, lattice, line, share, skewed
-from depth_ops.cpu.products import PANEL, multiply, pack
-from depth_ops.cpu.target import HALF, HALF_ROWS, LANES, ROWS, leaf, routine
-from depth_ops.cpu.tiles import Rows, fma, load, scratch, select, shape, spaced, stack, store, zeros
+from depth_ops.cpu.activations import CODES, IDENTITY
+from depth_ops.cpu.filters import filter_panel, window
+from depth_ops.cpu.maps import line, share, shifted, skewed
+from depth_ops.cpu.products import multiply
+from depth_ops.cpu.target import LANES, leaf, routine
+from depth_ops.cpu.tiles import Rows, load, scratch, select, spaced, store, zeros
 from depth_ops.layers import Joined, Layer, whole
 
 
@@ -50,7 +50,7 @@ def block(x: Float[Array, "b h w c"] | Joined, layers: Sequence[Layer], residual
     weights = [part for layer in (expand, depthwise, project) for part in (layer.kernel, layer.bias)]
     out = groups, batch, rows, columns, features
     sums = bridge.launch(_band, *parts, *weights, residual, out=out, plan=plan, items=batch * bands * groups)
-    return sums[0] if groups == 1 else project.activation(functools.reduce(jnp.add, jnp.unstack(sums)))
+    return sums[0] if groups == 1 else project.activation(bridge.total(sums))
 
 
 @routine
@@ -76,21 +76,10 @@ def _band(
     top, bottom = share(item // groups % plan.bands, plan.bands, out_height, 1)
     low, high = share(group, groups, hidden, LANES)
 
-    # `wide` holds the band's inputs, inside a border of zeros.
-    above, span, pitch = top * stride - size // 2, (bottom - top - 1) * stride + size, (width + size - 1) * LANES
-    first, last = max(above, 0), min(above + span, height)
-    wide = scratch(span * pitch)
-    corner = (first - above) * pitch + size // 2 * LANES
-    clear(wide, 0, corner)
-    for row in range(last - first):
-        end = corner + row * pitch + width * LANES
-        clear(wide, end, pitch - width * LANES if first + row + 1 < last else len(wide) - end)
-    inside = Rows(wide[corner:], lattice((1, last - first, width), (0, pitch, LANES)))
-    corners = Rows(wide, lattice((1, bottom - top, out_width), (0, stride * pitch, stride * LANES)))
-    taps = lattice((1, size, size), (0, pitch, LANES))
+    inside, corners, taps, first = window(height, width, size, stride, top, bottom)
     source = Rows(x.ravel()[(image * height + first) * width * channels :], line(len(inside.starts), channels))
     count, step = len(corners.starts), skewed(high - low)
-    filtered, nothing = Rows(scratch(count * step), line(count, step)), Rows(wide[:0], taps)
+    filtered, nothing = Rows(scratch(count * step), line(count, step)), Rows(inside.data[:0], taps)
     columns, weights = line(max(channels, high - low), 1), filters.reshape(size * size, hidden)
 
     for left in range(low, high, LANES):
@@ -100,7 +89,8 @@ def _band(
             multiply(source, columns, panel, expand_bias[left:], nothing, inside, plan.expand_activation)
         else:
             _copy_panel((x, second, third), (image * height + first) * width, left, inside)
-        _filter(corners, taps, weights[:, left:right], filter_bias[left:], filtered, left - low, plan.filter_activation)
+        target = shifted(filtered, left - low)
+        filter_panel(corners, taps, weights[:, left:right], filter_bias[left:], target, LANES, plan.filter_activation)
 
     start, pixels = (image * out_height + top) * out_width * features, line(count, features)
     shortcut, bias = (nothing, nothing.data) if group else (Rows(residual[start:], pixels), project_bias)
@@ -119,29 +109,3 @@ def _copy_panel(maps: tuple[np.ndarray, ...], start: int, left: int, target: Row
                 values = load(pixel, spaced(pixel, part, (start + index) * channels, 0), channel, channels - channel)
                 store(values, select(pixel, target, index), lane, LANES - lane)
         left -= channels
-
-
-@leaf
-def _filter(
-    corners: Rows, taps: np.ndarray, weights: np.ndarray, bias: np.ndarray, out: Rows, left: int, activation: int
-) -> None:
-    """The depthwise convolution of one panel."""
-    panel = stack(PANEL)
-    pack(weights, bias, panel)
-    if weights.shape[1] <= HALF:
-        _filter_tiles(zeros(HALF_ROWS, HALF), corners, taps, panel, out, left, activation)
-    else:
-        _filter_tiles(zeros(ROWS, LANES), corners, taps, panel, out, left, activation)
-
-
-@leaf
-def _filter_tiles(
-    tile: Any, corners: Rows, taps: np.ndarray, panel: np.ndarray, out: Rows, left: int, activation: int
-) -> None:
-    height, lanes = shape(tile)
-    factors = spaced(tile, panel, lanes, 0)
-    for first in range(0, len(out.starts), height):
-        rows, sums = select(tile, corners, first), load(tile, factors, -lanes, lanes)
-        for tap in range(len(taps)):
-            sums = fma(load(tile, rows, taps[tap], lanes), load(tile, factors, tap * lanes, lanes), sums)
-        store(clamp(sums, activation), select(tile, out, first), left, lanes)

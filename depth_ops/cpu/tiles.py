@@ -122,6 +122,19 @@ def spaced(_, tile, array, start, step):
 
 
 @intrinsic
+def strided(_, tile, array, step, first, count):
+    """As `select`, among `count` rows that are `step` floats apart."""
+    pointers = types.UniTuple(types.CPointer(types.float32), tile.height)
+
+    def emit(context, builder, signature, arguments):
+        data, last = context.make_array(array)(context, builder, arguments[1]).data, builder.sub(arguments[4], I64(1))
+        rows = [_call(builder, "llvm.smin.i64", builder.add(arguments[3], I64(i)), last) for i in range(tile.height)]
+        return context.make_tuple(builder, pointers, [builder.gep(data, [builder.mul(i, arguments[2])]) for i in rows])
+
+    return pointers(tile, array, *[types.int64] * 3), emit
+
+
+@intrinsic
 def load(_, tile, rows, column, count):
     """A tile of the same shape, from `count` floats of each row. Further lanes are zero, and are not read."""
 
@@ -223,6 +236,17 @@ def at_most(_, x, high):
 
 
 @intrinsic
+def where_inside(_, x, z, cap):
+    """`x` where 0 < z < cap, and elsewhere 0."""
+
+    def masked(builder, x, z, cap):
+        inside = builder.and_(builder.fcmp_ordered(">", z, z.type(None)), builder.fcmp_ordered("<", z, cap))
+        return builder.select(inside, x, x.type(None))
+
+    return _lanewise(masked, x, z, cap)
+
+
+@intrinsic
 def low_bits_as_exponent(_, x):
     """The float whose exponent field is the low bits of `x`."""
 
@@ -231,6 +255,22 @@ def low_bits_as_exponent(_, x):
         return builder.bitcast(builder.shl(bits, _splat(builder, I32(23), x.type.count)), x.type)
 
     return _lanewise(shift, x)
+
+
+@intrinsic
+def transposed(_, tile):
+    """Of a square tile, by interleaving its halves as often as its side has bits."""
+
+    def emit(context, builder, signature, arguments):
+        rows, side = cgutils.unpack_tuple(builder, arguments[0]), tile.lanes
+        picks = [
+            ir.VectorType(I32, side)([i // 2 + i % 2 * side + half for i in range(side)]) for half in (0, side // 2)
+        ]
+        for _ in range(side.bit_length() - 1):
+            rows = [builder.shuffle_vector(rows[i], rows[i + side // 2], x) for i in range(side // 2) for x in picks]
+        return cgutils.pack_array(builder, rows)
+
+    return tile(tile), emit
 
 
 def _define(symbol: Callable[..., Any], instruction: Callable[..., ir.Value]) -> None:

@@ -88,7 +88,7 @@ def _block(
     for row in range(rows):
         corner = top + GROUP * row - size // 2, left - size // 2, -(reach // 2) * channels
         crop(x[image].reshape(height, width, planes * channels), corner, window)
-        _transform_inputs(window, inputs[row * columns * length :], input_step)
+        _transform_inputs(window, inputs[row * columns * length :], input_step, False)
 
     chunk, lanes = -(-depth // -(-depth // DEPTH)), panel_lanes(high - low)
     starts, channel = lattice((1, rows * columns, planes), (0, length, channels)), line(depth, 1)
@@ -156,13 +156,51 @@ def _two_sided(mix: Any) -> Any:
 _by_b, _by_g, _by_a = (_two_sided(mixer(kind)) for kind in zip(*map(matrices, SIZES), strict=True))
 
 
+def _a_of_patch(size: int) -> np.ndarray:
+    """A, for outputs that lie in the middle of their patch's inputs."""
+    return np.pad(matrices(size)[2].T, [(0, 0), (size // 2, size // 2)])
+
+
+_from_outputs = _two_sided(mixer([_a_of_patch(size) for size in SIZES]))
+
+
+class Transform(NamedTuple):
+    size: int
+    reach: int
+
+
+def transform(x: Float[Array, "b h w z c"], size: int, reach: int) -> Float[Array, "points patches n"]:
+    """B' d B for a kernel of `reach` planes, whose margins it adds. With a reach of 0, A d A' of a cotangent."""
+    batch, height, width, planes, channels = x.shape
+    length = -(-(planes + max(reach - 1, 0)) * channels // HALF) * HALF
+    rows, length = batch * -(-height // GROUP), length | 16 if reach else length
+    out = (GROUP + size - 1) ** 2, rows * -(-width // GROUP), length
+    return bridge.launch(_transform_row, x, out=out, plan=Transform(size, reach), items=rows)
+
+
+@routine
+def _transform_row(
+    item: int, x: Float[np.ndarray, "b h w z c"], out: Float[np.ndarray, "points patches n"], plan: Transform
+) -> None:
+    (_, height, width, planes, channels), (_, patches, length), size = x.shape, out.shape, plan.size
+    rows, columns, side = -(-height // GROUP), -(-width // GROUP), GROUP + size - 1
+    window = scratch(side * (GROUP * columns + size - 1) * length).reshape(side, -1, length)
+    corner = GROUP * (item % rows) - size // 2, -(size // 2), -(plan.reach // 2) * channels
+    crop(x[item // rows].reshape(height, width, planes * channels), corner, window)
+    _transform_inputs(window, out.ravel()[item * columns * length :], patches * length, not plan.reach)
+
+
 @leaf
-def _transform_inputs(window: np.ndarray, out: np.ndarray, step: int) -> None:
+def _transform_inputs(window: np.ndarray, out: np.ndarray, step: int, are_outputs: bool) -> None:
     side, width, length = window.shape
     for column in range(1 + (width - side) // GROUP):
         for lane in range(0, length, HALF):
             start, place = GROUP * column * length + lane, column * length + lane
-            if side == 6:
+            if are_outputs and side == 6:
+                _from_outputs(zeros(6, HALF), window, start, width * length, length, HALF, out, place, step)
+            elif are_outputs:
+                _from_outputs(zeros(8, HALF), window, start, width * length, length, HALF, out, place, step)
+            elif side == 6:
                 _by_b(zeros(6, HALF), window, start, width * length, length, HALF, out, place, step)
             else:
                 _by_b(zeros(8, HALF), window, start, width * length, length, HALF, out, place, step)

@@ -21,9 +21,12 @@ def inverted_residual(x: Float[Array, "b h w c"], weights: Sequence[Array], stri
     rows, columns = triton.cdiv(height, stride), triton.cdiv(width, stride)
     out = jax.ShapeDtypeStruct((batch, rows, columns, features), x.dtype)
     shape = {"H": height, "W": width, "C": channels, "E": hidden, "O": features, "S": stride}
-    tiles = {"M": 128, "EC": 32, "CP": common.tile(channels), "OP": common.tile(features)}
+    pixels = 128 if x.dtype.itemsize == 2 else 32  # So that float32 fits in the shared memory of every GPU.
+    tiles = {"M": pixels, "EC": 32, "CP": common.tile(channels), "OP": common.tile(features)}
     tiles |= {"num_warps": 4, "num_stages": 1}
-    return common.launch(_block, x, *weights, out=out, grid=(triton.cdiv(rows * columns, 128), batch), **shape, **tiles)
+    return common.launch(
+        _block, x, *weights, out=out, grid=(triton.cdiv(rows * columns, pixels), batch), **shape, **tiles
+    )
 
 
 @triton.jit

@@ -29,14 +29,13 @@ def _unactivated(x: Array, layer: Layer, is_plain: bool) -> tuple[Array, Moments
     kernel, bias, scale = layer.kernel, layer.bias, layer.scale
     if scale is not None and not is_plain and normalization.is_expansion(x.shape, kernel, layer.stride):
         # The wide result is written once and never reread.
-        centred, stats = normalization.expansion_moments(x, kernel[0, 0])
-        folded = kernel[0, 0] * normalization.as_affine(stats, scale, bias)[0]
-        return pointwise(centred, folded.astype(x.dtype)) + bias.astype(x.dtype), stats
+        gain, shift = normalization.as_affine(stats := normalization.expansion_moments(x, kernel[0, 0]), scale, bias)
+        return pointwise(x, (kernel[0, 0] * gain).astype(x.dtype)) + shift.astype(x.dtype), stats
     y = (plain.convolve if is_plain else convolve)(x, like(kernel, x), layer.stride)
     if scale is None:
         return y + bias.astype(y.dtype), None
-    stats = normalization.moments(y)
-    return normalization.normalize(y, stats, scale, bias), stats
+    stats = normalization.moments(y, fused=False)
+    return normalization.normalize(y, stats, scale, bias, fused=False), stats
 
 
 def convolve(x: Float[Array, "b *space c"], kernel: Float[Array, "*taps i o"], stride: int = 1) -> Array:

@@ -43,8 +43,7 @@ def _backward(stride: int, inputs: tuple[Array, Array], dy: Array) -> tuple[Arra
         return jax.vjp(functools.partial(plain.convolve, stride=stride), x, kernel)[1](dy)
 
     def shifted(x: Array, kernel: Array, dy: Array) -> tuple[Array, Array]:
-        dx = _input_gradient(dy, kernel, stride)[:, : x.shape[1], : x.shape[2]]
-        return dx, _kernel_gradient(x, dy, len(kernel), stride)
+        return jax.vjp(lambda x, kernel: _shifted_sum(_pad(x, len(kernel) // 2), kernel, stride), x, kernel)[1](dy)
 
     return jax.lax.platform_dependent(*inputs, dy, cpu=shifted, default=grouped)
 
@@ -56,52 +55,8 @@ def _pad(x: Array, margin: int) -> Array:
     return jnp.pad(x, ((0, 0), (margin, margin), (margin, margin), (0, 0)))
 
 
-def _taps(size: int) -> list[tuple[int, ...]]:
-    return list(itertools.product(range(size), repeat=2))
-
-
-def _add(terms: list[Array]) -> Array:
-    return functools.reduce(jax.lax.add, terms)
-
-
 def _shifted_sum(padded: Array, kernel: Array, stride: int) -> Array:
     height, width = (side - len(kernel) + 1 for side in padded.shape[1:3])
-    return _add(
-        [padded[:, i : i + height : stride, j : j + width : stride] * kernel[i, j] for i, j in _taps(len(kernel))]
-    )
-
-
-def _input_gradient(dy: Array, kernel: Array, stride: int) -> Array:
-    """The transposed convolution, one phase of the stride at a time so that no zeros are multiplied."""
-    batch, height, width, channels = dy.shape
-    margin = len(kernel) // 2
-    padded = jax.lax.optimization_barrier(_pad(dy, margin))
-
-    def phase(row: int, column: int) -> Array:
-        terms = []
-        for i, j in _taps(len(kernel)):
-            down, row_miss = divmod(row + margin - i, stride)
-            right, column_miss = divmod(column + margin - j, stride)
-            if not (row_miss or column_miss):
-                top, left = margin + down, margin + right
-                terms.append(padded[:, top : top + height, left : left + width] * kernel[i, j])
-        return _add(terms)
-
-    rows = [jnp.stack([phase(row, column) for column in range(stride)], axis=3) for row in range(stride)]
-    return jnp.stack(rows, axis=2).reshape(batch, height * stride, width * stride, channels)
-
-
-def _kernel_gradient(x: Array, dy: Array, size: int, stride: int) -> Array:
-    """Sums over rows in a loop, which stays in cache. Autodiff's one reduction per tap is ten times slower."""
-    width = x.shape[2]
-    padded = _pad(x, size // 2)
-
-    def add_row(row: Array, sums: list[Array]) -> list[Array]:
-        """One running sum for each column of the kernel, holding all of its rows."""
-        window = jax.lax.dynamic_slice_in_dim(padded, row * stride, size, axis=1)
-        cotangent = jax.lax.dynamic_slice_in_dim(dy, row, 1, axis=1)
-        return [total + window[:, :, j : j + width : stride] * cotangent for j, total in enumerate(sums)]
-
-    batch, rows, columns, channels = dy.shape
-    sums = jax.lax.fori_loop(0, rows, add_row, [jnp.zeros_like(dy, shape=(batch, size, columns, channels))] * size)
-    return jnp.stack([total.sum((0, 2)) for total in sums], axis=1)[:, :, None]
+    taps = itertools.product(range(len(kernel)), repeat=2)
+    terms = [padded[:, i : i + height : stride, j : j + width : stride] * kernel[i, j] for i, j in taps]
+    return functools.reduce(jax.lax.add, terms)

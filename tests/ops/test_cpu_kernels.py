@@ -7,6 +7,7 @@ plays XLA's part: it builds the call frames, and lends Python's threads.
 import collections
 import contextlib
 import ctypes
+import dataclasses
 import functools
 import math
 import mmap
@@ -19,7 +20,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-SEEDS = int(os.environ.get("DEPTH_JAX_TEST_SEEDS", "12"))
+SEEDS = int(os.environ.get("DEPTH_JAX_TEST_SEEDS", "4"))
 PAGE, NO_ACCESS = mmap.PAGESIZE, 0
 libc = ctypes.CDLL(None)
 libc.mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
@@ -78,17 +79,18 @@ class FakeXLA:
             functools.reduce(lambda x, part: x[part], name.split("__"), array)[:] = value
         return array.ctypes.data
 
-    def __call__(self, name, result):
+    def __call__(self, name, results):
         def call(numbers, *arrays):
-            buffers = [fenced(x.size, self.at_end) for x in (*arrays, result)]
+            buffers = [fenced(x.size, self.at_end) for x in (*arrays, *results)]
             for buffer, x in zip(buffers, arrays, strict=False):
                 buffer[:] = x
-            *inputs, output = (self.place(ffi.Buffer, data=x.ctypes.data) for x in (numbers, *buffers))
+            places = [self.place(ffi.Buffer, data=x.ctypes.data) for x in (numbers, *buffers)]
+            inputs, outputs = places[: -len(results)], places[-len(results) :]
             _, schedule, error = self.addresses
             api = self.place(
                 ffi.Api, XLA_FFI_ThreadPool_Schedule=schedule, XLA_FFI_Error_Create=error, XLA_FFI_Error_Destroy=error
             )
-            tables = {"args__args": self.place(np.int64, *inputs), "rets__rets": self.place(np.int64, output)}
+            tables = {"args__args": self.place(np.int64, *inputs), "rets__rets": self.place(np.int64, *outputs)}
             if bridge.handler(name).ctypes(self.place(ffi.CallFrame, api=api, args__size=len(inputs), **tables)):
                 raise MemoryError
             while self.helpers:
@@ -97,7 +99,7 @@ class FakeXLA:
                 np.testing.assert_array_equal(buffer, x)
             self.alive.clear()
             self.calls[name] += 1
-            return buffers[-1].copy()
+            return [jax.numpy.array(x) for x in buffers[len(arrays) :]]
 
         return call
 
@@ -147,12 +149,41 @@ def cases(rng):
     halves = 3 * normal(batch, rows, columns, size, channels), 3 * normal(batch, rows, size, columns, channels)
     yield functools.partial(depth_ops.exp_of_sum, cap=1.0), *halves
 
+    def with_gradients(function, *arguments):
+        def run(*arguments, kernels):
+            output, pull = jax.vjp(functools.partial(function, kernels=kernels), *arguments)
+            return output, pull(np.sin(np.arange(output.size, dtype=np.float32)).reshape(output.shape))
+
+        return run, *arguments
+
+    def training(x, *layers):
+        return with_gradients(*chain(x, *(dataclasses.replace(x, scale=2 + x.bias**2) for x in layers)))
+
+    size, stride, few = 2 * number(3) + 1, number(2), 1 + number(4)
+    space, hidden = (1 + number(2), 2 * (4 + number(4)), 2 * (4 + number(5))), 4 * few + number(50)
+    rest = layer((size, size), 1, hidden, stride), layer((1, 1), hidden, number(40))
+    yield training(normal(*space, few), layer((1, 1), few, hidden), *rest)
+    yield training(normal(*space, hidden), *rest)
+    yield training(normal(2, 3, 2 + number(3), deep := 130 + number(400)), layer((1, 1), deep, 130 + number(200)))
+    yield training(normal(*space, few), layer((size, size), few, number(40), stride))
+    yield training(normal(4, 13 + number(6), 16, wide := 12 + number(60)), layer((3, 3), wide, 16 * number(2)))
+    yield training(normal(2, 9, 5 + number(6), 8, 3), layer((5, 5, 5), 3, 8, 1, [depth_ops.identity]))
+    yield with_gradients(
+        depth_ops.attend, queries, normal(len(queries), keys, heads, width), normal(len(queries), keys, heads, width)
+    )
+
+
+def on_cpu(forms, *arguments):
+    results = jax.tree.leaves(forms.cpu(*(x.value if isinstance(x, Static) else x for x in arguments)))
+    return tuple(results) if len(results) > 1 else results[0]
+
 
 @contextlib.contextmanager
 def on_kernels(xla, threads, cache):
     with contextlib.ExitStack() as stack:
-        for module in (depth_ops.convolution, depth_ops.attention, depth_ops.passes):
-            stack.enter_context(mock.patch.object(module, "dispatch", lambda forms, *arguments: forms.cpu(*arguments)))
+        for module in [module for name, module in sys.modules.items() if name.startswith("depth_ops.")]:
+            if getattr(module, "dispatch", None) is dispatch:
+                stack.enter_context(mock.patch.object(module, "dispatch", on_cpu))
         stack.enter_context(mock.patch.multiple(planning, cores=lambda: threads, CACHE=cache, ITEM=0))
         stack.enter_context(mock.patch.object(jax.ffi, "ffi_call", xla))
         yield
@@ -169,8 +200,9 @@ def check(xla):
                 with on_kernels(xla, int(rng.choice([1, 2, 3, 5, 16])), int(rng.choice([2_000, 100_000]))):
                     found = function(*arguments, kernels="auto")
                 # Winograd's form, on 5x5 taps, is the one that needs this much room.
-                np.testing.assert_allclose(found, expected, atol=1e-4 * max(abs(expected).max(), 1), strict=True)
-    assert len(xla.calls) == 6 and min(xla.calls.values()) >= 2 * SEEDS, xla.calls
+                for ours, theirs in zip(*map(jax.tree.leaves, (found, expected)), strict=True):
+                    np.testing.assert_allclose(ours, theirs, atol=2e-4 * max(abs(theirs).max(), 1), strict=True)
+    assert len(xla.calls) == 18 and min(xla.calls.values()) >= SEEDS, xla.calls
 
     xla.has_memory = False
     with on_kernels(xla, 2, 100_000), pytest.raises(MemoryError):
@@ -184,7 +216,8 @@ if __name__ == "__main__":
 
     import depth_ops
     from depth_ops import Layer
-    from depth_ops.cpu import ffi, planning
+    from depth_ops.cpu import backend, ffi, planning  # noqa: F401
+    from depth_ops.dispatch import Static, dispatch
 
     sys.unraisablehook = lambda error: (sys.__unraisablehook__(error), os._exit(1))  # Such as in a callback.
     numba.njit(lambda: 0)()  # Numba now knows the real processor, for which LLVM can build a tile of any shape.

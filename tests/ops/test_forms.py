@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from depth_ops import convolve, max_pool, resize
+from depth_ops import attention, convolve, max_pool, resize
 from depth_ops.xla import chains, dense, plain
 
 
@@ -75,3 +75,15 @@ def test_resizing_agrees_with_jaxs_on_random_sizes(seed):
 def test_each_platform_gets_its_own_form(inputs, platform, batch, convolutions):
     traced = jax.jit(chains.convolve).trace(jnp.zeros((batch, 8, 8, 32)), jnp.zeros((3, 3, inputs, 32)))
     assert traced.lower(lowering_platforms=(platform,)).as_text().count("stablehlo.convolution") == convolutions
+
+
+def test_cudnns_attention_takes_a_mapped_axis_into_its_batch(monkeypatch):
+    def unmappable(q, k, v, **options):
+        assert "Batch" not in type(q).__name__
+        return original(q, k, v, **options | {"implementation": "xla"})
+
+    original, (q, k, v) = jax.nn.dot_product_attention, normal((3, 2, 5, 2, 8), (2, 5, 2, 8), (3, 2, 5, 2, 8))
+    monkeypatch.setattr(jax.nn, "dot_product_attention", unmappable)
+    found, expected = (jax.vmap(form, (0, None, 0))(q, k, v) for form in (attention._by_cudnn, attention._by_xla))
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    assert_same(attention._by_cudnn, attention._by_xla, q[0], k, v[0])

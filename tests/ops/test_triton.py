@@ -44,7 +44,7 @@ def interpreted():
         return jax.pure_callback(run, out, *arrays)
 
     common.launch = launch
-    for name, case in fused.CASES.items():
+    for name, case in fused.cases("fused").items():
         assert [check for check in case() if check.fault] == [], name
     assert len(launched) == 5
 
@@ -72,11 +72,12 @@ def compiled():
     from triton.backends.compiler import GPUTarget
 
     from cgn_jax import CGN, CSR, CocktailDecoder, encoders, fold
+    from depth_ops.gpu import block
 
     launches = {}
 
     def launch(kernel, *arrays, out, grid, **constants):
-        kind = (kernel,) if "N" in constants else (kernel, constants.get("K"), constants["S"])
+        kind = (kernel,) if "N" in constants else (kernel, constants.get("K"), constants["S"], arrays[0].dtype)
         launches[repr(constants) if os.environ.get("DEPTH_JAX_TEST_ALL") else 0, kind] = (
             kernel,
             [*arrays, *jax.tree.leaves(out)],
@@ -91,12 +92,15 @@ def compiled():
     jax.eval_shape(jax.grad(lambda v: model.apply(v, images, train=True, mutable="batch_stats")[0].sum()), variables)
     jax.jit(lambda v: model.apply(fold(v), images, train=False)).lower(variables)
     assert len({kernel for kernel, *_ in launches.values()}) == 5
+    widest = [jnp.zeros(shape) for shape in ((1, 1, 32, 192), 192, (3, 3, 1, 192), 192, (1, 1, 192, 64), 64)]
+    block.inverted_residual(jnp.zeros((2, 28, 28, 32)), widest, 2)  # In float32.
     for kernel, arrays, constants in launches.values():
         options = {name: constants.pop(name) for name in ("num_warps", "num_stages")}
         types = ["*bf16" if x.dtype == jnp.bfloat16 else "*fp32" for x in arrays] + ["constexpr"] * len(constants)
         source = triton.compiler.ASTSource(kernel, dict(zip(kernel.arg_names, types, strict=True)), constants)
         for capability in (80, 90):
-            assert triton.compile(source, GPUTarget("cuda", capability, 32), options).asm["cubin"]
+            binary = triton.compile(source, GPUTarget("cuda", capability, 32), options)
+            assert binary.asm["cubin"] and binary.metadata.shared <= 99 * 1024  # What sm_86 and sm_89 have.
 
 
 if __name__ == "__main__":

@@ -5,14 +5,16 @@ import pytest
 
 from cgn_jax import blocks, unrolling
 from depth_jax import UserError, load_config, reference
-from depth_jax.parity import functions, networks
+from depth_jax.parity import functions, fused, networks
 from depth_jax.parity.checks import compare
 from depth_ops.cpu import separable
 
+CASES = functions.CASES | fused.cases("auto")
 
-@pytest.mark.parametrize("name", functions.CASES)
-def test_functions_agree(name):
-    assert [check for check in functions.CASES[name]() if check.fault] == []
+
+@pytest.mark.parametrize("name", CASES)
+def test_functions_and_blocks_agree(name):
+    assert [check for check in CASES[name]() if check.fault] == []
 
 
 def test_proposed2_agrees_in_outputs_gradients_and_statistics():

@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from unittest import mock
 
 import cv2
@@ -145,6 +148,21 @@ def test_a_long_list_of_mixed_shapes_runs_in_batches_and_in_order(tiny, monkeypa
     compiled.side_effect = MemoryError
     with pytest.raises(MemoryError):  # Every thread that waits on a batch hears of it.
         tiny(photos)
+
+
+def test_an_accelerators_batches_are_spread_over_its_devices():
+    script = """
+import jax, numpy as np
+from depth_jax import Predictor
+from depth_jax.inference import batching
+photos = np.random.default_rng(0).integers(0, 256, (16, 20, 30, 3), np.uint8)
+jax.default_backend, batching.best_batch = lambda: "gpu", lambda: 2
+predictor = Predictor.load("indoor-tiny")
+assert predictor.batched(16).network({"image": np.zeros((2, 224, 352, 3), np.uint8)})["depth"].sharding.num_devices == 2
+np.testing.assert_allclose(predictor(photos)[5].depth, predictor(photos[5]).depth, rtol=1e-4)
+"""
+    env = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "XLA_FLAGS": "--xla_backend_optimization_level=0"}
+    subprocess.run([sys.executable, "-c", script], env=env, check=True)
 
 
 def test_heic_and_16_bit_copies_give_the_8_bit_photos_depth(tiny, tmp_path):

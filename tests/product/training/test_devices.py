@@ -58,6 +58,28 @@ for model in (build_model(config), build_model(load_config("labeled:geometry", {
     jax.eval_shape(jax.grad(loss), jax.eval_shape(lambda: model.init(jax.random.key(0), images, train=False)), images)
 """
 
+# A collective gives up after 30 seconds. Afterwards both hosts stall before the loop, where a signal must reach them.
+SLOW_LEADER = """
+import time, jax
+from depth_jax.training import loop
+
+def prepare_run(*arguments, prepare=loop.prepare_run):
+    time.sleep(35 * (jax.process_index() == 0))
+    return prepare(*arguments)
+
+loop.prepare_run, loop.claim = prepare_run, lambda *_: (print("They met", flush=True), time.sleep(100))
+"""
+
+SLICES = """
+import jax, pytest
+from depth_jax import runtime
+
+type(jax.devices()[0]).slice_index = property(lambda device: device.id)  # As GPUs on two hosts have.
+with pytest.raises(ValueError, match="multi-slice"):
+    jax.make_mesh((2,), ("batch",))
+assert runtime.shardings()[1].num_devices == 2
+"""
+
 
 def command(workdir):
     overrides = [f"--config.{key}={value}" for key, value in SETTINGS.items()]
@@ -119,6 +141,33 @@ def test_each_gives_the_same_weights_and_resumes_from_another(cli, unoptimised, 
         # Rounding tips the odd ReLU, which changes a gradient by far more than the rounding itself.
         assert np.abs(found - moves).max() < 1e-4 and np.linalg.norm(found - moves) < 0.02 * np.linalg.norm(moves)
         assert theirs == pytest.approx(losses, rel=2e-4)
+
+
+def test_hosts_wait_for_a_slow_leader_and_stop_when_told_to(tmp_path):
+    (tmp_path / "slow.py").write_text(SLOW_LEADER)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        launch = (
+            "--coordinator",
+            f"127.0.0.1:{free.getsockname()[1]}",
+            "--processes",
+            "2",
+            "--plugin",
+            tmp_path / "slow.py",
+        )
+    hosts = [python("-m", "depth_jax", *command(tmp_path / "run"), *launch, "--process-id", rank) for rank in "01"]
+    try:
+        for host in hosts:  # Gloo also writes here.
+            assert any("They met" in line for line in host.stdout), host.stderr.read()
+        for host in hosts:
+            host.terminate()
+        assert all(host.wait(10) for host in hosts)
+    finally:
+        for host in hosts:
+            host.kill()
+
+
+def test_devices_on_different_slices_make_one_mesh():
+    finish(python("-c", SLICES, devices=2))
 
 
 def test_the_step_gives_the_same_weights_under_pmap():
