@@ -9,9 +9,12 @@ from jaxtyping import Array, Float
 
 def shifts(x: Array, axis: int, size: int, stride: int = 1, fill: float = 0.0) -> list[Array]:
     """What each tap of a centred window sees along `axis`."""
-    margins = [(size // 2, size // 2) if a == axis else (0, 0) for a in range(x.ndim)]
-    padded = jnp.pad(x, margins, constant_values=fill)
-    return [jax.lax.slice_in_dim(padded, tap, tap + x.shape[axis], stride, axis) for tap in range(size)]
+    count, before = -(-x.shape[axis] // stride), size // 2
+    after = (count + (size - 1) // stride) * stride - x.shape[axis] - before
+    padded = jnp.pad(x, [(before, after) if a == axis else (0, 0) for a in range(x.ndim)], constant_values=fill)
+    # By phases of the stride, since a strided slice's gradient is slow.
+    phases = jnp.unstack(padded.reshape(*x.shape[:axis], -1, stride, *x.shape[axis + 1 :]), axis=axis + 1)
+    return [jax.lax.slice_in_dim(phases[tap % stride], tap // stride, tap // stride + count, 1, axis) for tap in range(size)]
 
 
 def max_pool(x: Float[Array, "b *space c"], size: int, stride: int) -> Array:

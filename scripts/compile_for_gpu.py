@@ -86,7 +86,7 @@ def lower(name: str, job: str, cards: int, kernels: Any) -> Any:
 
 
 def describe(compiled: Any) -> str:
-    """A kernel is taken to move all of its operands and its result once. Those inside a loop are left out."""
+    """A kernel is taken to move all of its operands and its result once, but not its scratch. Loops are left out."""
     entry, sizes, counts, moved = (
         compiled.as_text().partition("\nENTRY")[2],
         dict[str, int](),
@@ -94,7 +94,7 @@ def describe(compiled: Any) -> str:
         0,
     )
     for name, result, kind, operands in re.findall(r"(%[\w.-]+) = (.+?) ([a-z-]+?)(?:-start)?\((.*?)\)", entry):
-        arrays = re.findall(r"(\d*)\[([\d,]*)\]", result)
+        arrays = re.findall(r"(\d*)\[([\d,]*)\]", re.sub(r", [su]8\[\d*\]", "", result))
         sizes[name] = sum(int(bits or 8) // 8 * math.prod(map(int, filter(None, x.split(",")))) for bits, x in arrays)
         counts[kind] += 1
         moved += sum(sizes[x] for x in (name, *re.findall(r"%[\w.-]+", operands))) if kind in KERNELS else 0

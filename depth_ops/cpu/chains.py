@@ -37,6 +37,11 @@ def chain(x: Array | Joined, layers: Sequence[Layer], residual: Array | None) ->
     if len(layers) == 1 and _is_faster_in_bfloat16(first):
         y = jnp.matmul(whole(x), first.kernel[0, 0], preferred_element_type=jnp.float32) + first.bias
         return first.activation(y if residual is None else y + residual)
+    if len(layers) == 1 and residual is None and _is_outweighed(x.shape, first):
+        # The images lie one above another, with zeros between, and share one reading of the weights.
+        (batch, height, *rest), gap = x.shape, len(first.kernel) // 2
+        tall = jnp.pad(whole(x), [(0, 0), (0, gap), *[(0, 0)] * len(rest)]).reshape(1, -1, *rest)
+        return chain(tall, layers, None).reshape(batch, height + gap, *shape[2:])[:, :height]
     residual = jnp.zeros(0, jnp.float32) if residual is None else jnp.broadcast_to(residual, shape).ravel()
     if len(layers) > 1:
         return separable.block(x, layers, residual)
@@ -44,6 +49,12 @@ def chain(x: Array | Joined, layers: Sequence[Layer], residual: Array | None) ->
     if x.ndim == 4:  # A map is a volume of one plane.
         x, layer = x[:, :, :, None], dataclasses.replace(layer, kernel=layer.kernel[:, :, None])
     return (winograd if winograd.suits(x, layer) else dense).convolve(x, layer, residual).reshape(shape)
+
+
+def _is_outweighed(shape: tuple[int, ...], layer: Layer) -> bool:
+    """Whether each of several images is small beside a kernel with taps."""
+    is_small = math.prod(shape[1:]) < layer.kernel.size / 4
+    return shape[0] > 1 and layer.stride == 1 and len(layer.kernel) > 1 and is_small
 
 
 def _is_faster_in_bfloat16(layer: Layer) -> bool:
