@@ -15,7 +15,6 @@ OURS, FUSED, ONNX, OPENVINO = "depth-jax", "fused", "onnxruntime", "openvino"
 def serve(parent: Connection, form: str, device: str) -> None:
     """Sends its answer and compile time when ready, then the milliseconds per call for each count it is sent,
     and after a count of 0, its peak memory in GB."""
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = ""  # The time to get ready is from cold.
     process.set_up()  # As the command does. PyTorch gains from its allocator too.
     job: Job = parent.recv()
     start = time.perf_counter()

@@ -14,7 +14,9 @@ def shifts(x: Array, axis: int, size: int, stride: int = 1, fill: float = 0.0) -
     padded = jnp.pad(x, [(before, after) if a == axis else (0, 0) for a in range(x.ndim)], constant_values=fill)
     # By phases of the stride, since a strided slice's gradient is slow.
     phases = jnp.unstack(padded.reshape(*x.shape[:axis], -1, stride, *x.shape[axis + 1 :]), axis=axis + 1)
-    return [jax.lax.slice_in_dim(phases[tap % stride], tap // stride, tap // stride + count, 1, axis) for tap in range(size)]
+    return [
+        jax.lax.slice_in_dim(phases[tap % stride], tap // stride, tap // stride + count, 1, axis) for tap in range(size)
+    ]
 
 
 def max_pool(x: Float[Array, "b *space c"], size: int, stride: int) -> Array:

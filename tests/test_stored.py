@@ -20,16 +20,17 @@ def test_a_model_file_gives_the_same_metres():
     np.testing.assert_allclose(depth[::20, ::20], np.load(STORED / "model-1-depth.npy"), rtol=1e-3)
 
 
-def test_a_checkpoint_resumes_from_its_records_to_the_same_model(tmp_path, monkeypatch):
-    for name in ("workdir-1", "records-1"):
+@pytest.mark.parametrize("workdir", ["workdir-1", "workdir-2"])
+def test_a_checkpoint_resumes_from_its_records_to_the_same_model(tmp_path, monkeypatch, workdir):
+    for name in (workdir, "records-1"):
         shutil.copytree(STORED / name, tmp_path / name)
     monkeypatch.setattr(records.DepthFrames, "_shard_iterators_per_split", None)  # They must not be made again.
-    settings = flatten(json.loads((STORED / "workdir-1/config.json").read_text())["config"])
+    settings = flatten(json.loads((STORED / workdir / "config.json").read_text())["config"])
     overrides = {key.replace("/", "."): tuple(x) if isinstance(x, list) else x for key, x in settings.items()}
-    train(load_config("demo", overrides), tmp_path / "workdir-1", data_dir=tmp_path / "records-1")
-    assert json.loads((tmp_path / "workdir-1/environment.json").read_text())[-1]["from_step"] == 2
+    train(load_config("demo", overrides), tmp_path / workdir, data_dir=tmp_path / "records-1")
+    assert json.loads((tmp_path / workdir / "environment.json").read_text())[-1]["from_step"] == 2
     found, expected = (
-        flatten(TrainedModel.load(x).variables) for x in (tmp_path / "workdir-1", STORED / "workdir-1-end.safetensors")
+        flatten(TrainedModel.load(x).variables) for x in (tmp_path / workdir, STORED / f"{workdir}-end.safetensors")
     )
     for name in expected:
         assert found[name] == pytest.approx(expected[name], abs=1e-4)

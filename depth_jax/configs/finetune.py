@@ -17,11 +17,11 @@ FINETUNE = {
     "optimizer.encoder_rate": 0.5,
     "optimizer.warmup_steps": 30,
     "optimizer.clip_norm": 1.0,
-    "train.steps": 700,
+    "train.steps": 1200,
     "train.batch_size": 8,
     "train.log_every": 10,
-    "train.validate_every": 100,
-    "train.checkpoint_every": 100,
+    "train.validate_every": 200,
+    "train.checkpoint_every": 200,
 }
 
 
