@@ -49,4 +49,5 @@ def calibrated(trained: TrainedModel, examples: Sequence[Example], *, each_shape
                 errors[steps].append(np.nanmedian(log_depth - usual) if steps != usual_steps else 0.0)
     for steps, logs in errors.items():
         gains[steps + MOST_STEPS] /= np.exp(np.mean(logs))
+    gains = gains.clip(1e-5, 1e5)  # A wrecked model need only lose to its rivals.
     return dataclasses.replace(trained, framing=dataclasses.replace(trained.framing, gains=tuple(gains.tolist())))

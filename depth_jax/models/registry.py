@@ -8,6 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from ml_collections import ConfigDict
 
+from depth_jax.configs import with_tuples
 from depth_jax.errors import UserError, choose
 
 Factory = TypeVar("Factory", bound=Callable[..., Any])
@@ -93,7 +94,7 @@ class Registry(dict[str, E], Generic[E]):
         defaults = {
             p.name: p.default for p in parameters if p.kind != p.VAR_KEYWORD and p.name not in ("name", "parent")
         }
-        for key, value in options.items():
+        for key, value in with_tuples(dict(options)).items():
             if not _is_like(value, default := choose(f"option of the {self._kind} {name}:", key, defaults)):
                 raise UserError(f"The option {key} of {name} cannot be {value!r}; expected a value like {default!r}.")
         return defaults
@@ -101,7 +102,7 @@ class Registry(dict[str, E], Generic[E]):
     def bind(self, name: str, options: Mapping[str, Any], given: int = 0, **settings: Any) -> functools.partial[Any]:
         """The factory with a user's `options`, and whichever of the `settings` it names."""
         factory, defaults = self[name].factory, self.check(name, options, given)
-        bound = {key: x for key, x in settings.items() if key in defaults} | dict(options)
+        bound = {key: x for key, x in settings.items() if key in defaults} | with_tuples(dict(options))
         if missing := [key for key, x in defaults.items() if x is inspect.Parameter.empty and key not in bound]:
             raise UserError(f"The {self._kind} {name} has no default for {', '.join(missing)}. Set it in its options.")
         return functools.partial(factory, **bound)

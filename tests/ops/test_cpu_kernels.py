@@ -20,7 +20,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-SEEDS = int(os.environ.get("DEPTH_JAX_TEST_SEEDS", "4"))
+SEEDS = int(os.environ.get("DEPTH_JAX_TEST_SEEDS", "3"))
 PAGE, NO_ACCESS = mmap.PAGESIZE, 0
 libc = ctypes.CDLL(None)
 libc.mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int

@@ -47,7 +47,7 @@ def in_a_process(*words, status=0):
     ],
     ids=["model", "encoder"],
 )
-def test_every_command_takes_it_in_a_process_of_its_own(config, plugin, options, folder, tmp_path):
+def test_every_command_takes_it_in_a_process_of_its_own(config, plugin, options, cli, folder, tmp_path):
     run, plugin, photo = tmp_path / "run", ("--plugin", plugin), folder / "rgb/0001.png"
     train = "train", "--config", *config, "--data", "generated-rooms:24", "--workdir", run
     in_a_process(*train, *settings(**options))
@@ -57,7 +57,7 @@ def test_every_command_takes_it_in_a_process_of_its_own(config, plugin, options,
     tune = "train", "--config", "finetune", "--init", run, "--data", folder, "--workdir", tmp_path / "tuned"
     assert "Fine-tuning" in in_a_process(*tune, *plugin, "--config.train.steps=2")
     assert "d1" in in_a_process("eval", "--model", run, "--data", "generated-rooms:24", *plugin)
-    assert "decoder operations" in in_a_process("summary", "--config", *config, *settings(**options))
+    assert "decoder operations" in cli("summary", "--config", *config, *settings(**options)).out
     refusal = in_a_process("predict", photo, "--model", run, "--out", tmp_path, status=1)
     assert "--plugin" in refusal and refusal.count("\n") == 1
     in_a_process("predict", photo, "--model", run, "--out", tmp_path, *plugin)
@@ -147,6 +147,13 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(cli, tmp_path, changes, word
         tmp_path / "run",
     )
     assert cli(*command, *settings(**changes)).refused(*words) and not (tmp_path / "run").exists()
+
+
+def test_a_list_among_the_options_becomes_a_tuple():
+    load_plugin(str(PLUGIN))
+    config = load_config("demo", {"model.name": "channelled"})
+    config.model.options.width = [1, 2]
+    assert depth_jax.build_model(config).width == (1, 2)
 
 
 def test_what_needs_a_twin_or_a_missing_plugin_says_so(cli):

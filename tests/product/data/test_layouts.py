@@ -217,7 +217,7 @@ def test_prepare_reports_draws_and_saves_training_the_work(cli, folder, tmp_path
     command = "prepare", folder, "--config", "demo", "--picture", tmp_path / "sheet.png"
     out = cli(*command).out
     assert all(words in out for words in ("own folder", "6 for any split", "0.0% of pixels", "training with demo"))
-    assert Image.open(tmp_path / "sheet.png").width == 1440
+    assert Image.open(tmp_path / "sheet.png").size == (640, 18 + 6 * 260)
     monkeypatch.setattr(records.DepthFrames, "_shard_iterators_per_split", None)
     assert cli(*command).status == 0
     assert cli("prepare", tmp_path / "sheet.png").refused("no known layout", "FastDepth", "KITTI")

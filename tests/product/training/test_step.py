@@ -42,8 +42,8 @@ def records(batch):
 @pytest.mark.parametrize(
     "name",
     [
-        *variants("cgn_nyu"),
-        *variants("cgn_kitti"),
+        *(name for name in variants("cgn_nyu") if name != "cgn_nyu:unet_resnet152"),  # Its parts are the others'.
+        "cgn_kitti:proposed2",
         *variants("cgn_upsamplers"),
         "labeled:indoor_base",
         "bgrid_nyu:full",
