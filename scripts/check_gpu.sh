@@ -29,7 +29,7 @@ parity() { python -m depth_jax parity --all --cases "$1"; }
         resnet) race 'proposed3*' --forms "${FORM:-compile}" ;;
         transformer) race 'indoor-base*' --forms "${FORM:-compile}" ;;
         kitti) race 'proposed2-kitti*' --forms "${FORM:-compile}" ;;
-        parity-ops) parity '[!cla]*'; parity 'c[so]*' ;;
+        parity-ops) for pattern in '[demps]*' 'c[so]*' 'loss*'; do parity "$pattern"; done ;;
         parity-networks) parity 'cgn_nyu:proposed2'; parity 'labeled:indoor_base' ;;
         seeds)
             for seed in 0 1 2; do
