@@ -41,7 +41,7 @@ class ConvNorm(BatchNorm):
         if self.has_variable("params", "folded_bias"):  # See `cgn_jax.fold`.
             return Layer(kernel, self.get_variable("params", "folded_bias"), None, self.stride, self.activation)
         stats, scale, bias = self.declare(outputs)
-        if train:
+        if self.uses_batch(train):
             return Layer(kernel, bias, scale, self.stride, self.activation)
         gain, shift = normalization.as_affine(stats, scale, bias)
         return Layer(kernel * gain, shift, None, self.stride, self.activation)
@@ -55,7 +55,7 @@ def in_turn(
     for unit in units:
         layers.append(unit.layer(shapes[-1], train=train))
         shapes.append(layers[-1].output_shape(shapes[-1]))
-    y, statistics = chain(x, layers, residual=residual, kernels=kernels)
+    y, statistics = chain(x, layers, residual=residual, train=train, kernels=kernels)
     for unit, stats, shape in zip(units, statistics, shapes[1:], strict=True):
         if stats:
             unit.update_running_statistics(stats, shape)

@@ -4,6 +4,7 @@ from .configs import load_config as load_config
 from .errors import UserError as UserError
 from .evaluation.reports import evaluate as evaluate
 from .exporting import export as export
+from .inference.prediction import Prediction as Prediction
 from .inference.predictor import Predictor as Predictor
 from .models import build_model as build_model
 from .models import register_decoder as register_decoder

@@ -30,6 +30,13 @@ def best_dtype() -> jax.typing.DTypeLike:
     return jnp.bfloat16 if jax.default_backend() == "tpu" or is_ampere_or_later() else jnp.float32
 
 
+def best_product_dtype() -> jax.typing.DTypeLike:
+    """Some CPUs have bfloat16 for matrix products alone, where it doubles their speed."""
+    from depth_ops.cpu import target  # It imports Numba.
+
+    return jnp.bfloat16 if jax.default_backend() == "cpu" and target.HAS_BFLOAT16 else best_dtype()
+
+
 def shardings(devices: Sequence[Any] | None = None) -> tuple[NamedSharding, NamedSharding]:
     """Data parallelism, by default over every device: one sharding that replicates, and one that splits a batch."""
     # `jax.make_mesh` would refuse GPUs on several hosts.

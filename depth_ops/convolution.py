@@ -20,13 +20,17 @@ def chain(
     layers: Sequence[Layer],
     *,
     residual: Array | None = None,
+    train: bool = False,
     kernels: Kernels = "auto",
 ) -> tuple[Array, list[Moments | None]]:
-    """The layers in turn, and the batch statistics of those with a `scale`. `residual` joins the last one's bias."""
+    """The layers in turn, and the batch statistics of those with a `scale`. `residual` joins the last one's bias.
+
+    `train` picks the forms whose gradients are fastest, as a `scale` does.
+    """
     if kernels not in typing.get_args(Kernels):
         raise ValueError(f"kernels is {kernels!r}; expected one of {typing.get_args(Kernels)}.")
     chex.assert_shape([layer.bias for layer in layers], [layer.kernel.shape[-1:] for layer in layers])
-    is_training = any(layer.scale is not None for layer in layers)
+    is_training = train or any(layer.scale is not None for layer in layers)
     if is_training and len(x.shape) == 4 and is_fused(whole(x), kernels):
         backend = importlib.import_module(f"depth_ops.{'gpu' if kernels == 'fused' else 'cpu'}.backend").BACKEND
         return deferred.chain(whole(x), layers, residual, backend)

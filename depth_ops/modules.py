@@ -43,9 +43,13 @@ class BatchNorm(Block):
     def __call__(self, x: Float[Array, "b *space c"], *, train: bool) -> Float[Array, "b *space c"]:
         stats, scale, bias = self.declare(x.shape[-1])
         fused = train and is_fused(x, self.kernels)
-        if train:
+        if self.uses_batch(train):
             self.update_running_statistics(stats := moments(x, fused=fused), x.shape)
         return normalize(x, stats, scale, bias, fused=fused)
+
+    def uses_batch(self, train: bool) -> bool:
+        """Training keeps to the running statistics if "batch_stats" is not mutable."""
+        return train and self.is_mutable_collection("batch_stats")
 
     def declare(self, channels: int) -> tuple[Moments, Array, Array]:
         """The running statistics, the scale and the bias."""

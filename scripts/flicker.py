@@ -10,7 +10,6 @@ import numpy as np
 from depth_jax import Predictor
 from depth_jax.data import open_dataset
 from depth_jax.data.frames import spread
-from depth_jax.inference.smoothing import Smoother
 
 CLIPS, FRAMES, PAN, NOISE = 20, 24, 3, 3.0  # The pan is in pixels a frame, and the sensor's noise in levels.
 
@@ -26,7 +25,8 @@ def main() -> None:
         photos, truths = (np.stack([x[window] for window in windows]) for x in frame.load())
         photos = (photos + rng.normal(0, NOISE, photos.shape)).clip(0, 255).astype(np.uint8)
         plain = [predictor(photo, frame.camera.focal).depth for photo in photos]
-        for depths in (np.stack(plain), np.stack(list(map(Smoother(), photos, plain)))):
+        stream = predictor.stream(frame.camera.focal, size=photos.shape[1:3])
+        for depths in (np.stack(plain), np.stack([stream(photo).depth for photo in photos])):
             flicker = np.abs(np.log(depths[1:, :, :-PAN] / depths[:-1, :, PAN:])).mean()
             rows.append((flicker, np.sqrt(np.square(depths - truths).mean((1, 2))).mean()))
     for name, (flicker, rmse) in zip(("plain", "smoothed"), np.reshape(rows, (-1, 2, 2)).mean(0), strict=True):

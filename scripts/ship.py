@@ -1,6 +1,6 @@
 """Turns a finished run into a model that ships in the package.
 
-Run: python scripts/ship.py runs/indoor-base depth_jax/shipped/indoor-base.safetensors --data NYU_LABELED
+Run: python scripts/ship.py runs/base depth_jax/shipped/general-base.safetensors --data NYU_LABELED
 """
 
 import argparse
@@ -13,10 +13,7 @@ from depth_jax import Predictor, evaluate
 from depth_jax.data import open_dataset
 from depth_jax.models import TrainedModel, family_of
 
-LICENCES = {
-    "weights": "Apache-2.0",
-    "data": "NYU Depth v2 (Silberman et al., 2012), published for research with no licence text",
-}
+NYU_TERMS = "NYU Depth v2 (Silberman et al., 2012), published for research with no licence text"
 
 
 def scores_of(trained: TrainedModel, data: Path) -> dict[str, Any]:
@@ -33,17 +30,25 @@ def scores_of(trained: TrainedModel, data: Path) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
+    parser.add_argument("run", type=Path, help="its work directory")
     parser.add_argument("out", type=Path)
-    parser.add_argument("--data", type=Path, required=True, help="NYU's labelled frames")
+    parser.add_argument("--data", type=Path, help="NYU's labelled frames, to record its test scores on")
     args = parser.parse_args()
-    trained = TrainedModel.load(args.model)
-    has_own_backbone = not (trained.config.adapter_rank or family_of(trained.config).objective)
+    trained = TrainedModel.load(args.run)
+    needs, licences = trained.about.get("needs", {}), trained.about["licences"] | {"weights": "Apache-2.0"}
+    is_frozen = "encoder" in json.loads((args.run / "config.json").read_text())["config"]["train"]["freeze"]
+    if is_frozen:
+        needs["train.freeze"] = ("encoder",)
+    if isinstance(licences["data"], str):
+        licences["data"] = NYU_TERMS
+    has_own_backbone = not (trained.config.adapter_rank or is_frozen or family_of(trained.config).objective)
+    trained = dataclasses.replace(trained, about=trained.about | {"licences": licences, "needs": needs})
     trained.save(args.out, half=True, backbone=has_own_backbone)
-    rounded = TrainedModel.load(args.out)  # Scores are of the weights as they ship.
-    about = rounded.about | {"licences": rounded.about["licences"] | LICENCES, "scores": scores_of(rounded, args.data)}
-    dataclasses.replace(rounded, about=about).save(args.out, half=True, backbone=has_own_backbone)
-    print(json.dumps(about["scores"], indent=2))
+    if args.data:
+        rounded = TrainedModel.load(args.out)  # Scores are of the weights as they ship.
+        about = rounded.about | {"scores": rounded.about["scores"] | scores_of(rounded, args.data)}
+        dataclasses.replace(rounded, about=about).save(args.out, half=True, backbone=has_own_backbone)
+        print(json.dumps(about["scores"], indent=2))
 
 
 if __name__ == "__main__":

@@ -36,6 +36,7 @@ class Linear(Block):
             down = self.param("adapter_in", nn.initializers.lecun_normal(), (x.shape[-1], self.rank))
             up = self.param("adapter_out", nn.initializers.zeros, (self.rank, self.features))
             correction = linear(linear(x, down, kernels=self.kernels), up, kernels=self.kernels)
+        kernel = kernel.astype(x.dtype)
         return linear(x, kernel, bias, activation=self.activation, residual=correction, kernels=self.kernels)
 
 

@@ -11,6 +11,7 @@ from depth_jax.camera.intrinsics import Camera, Size
 from depth_jax.errors import UserError
 
 NEAREST = 1e-3  # Metres. Predictions are floored here: a ReLU head can give 0, which everywhere else is a hole.
+SKY = 200.0  # Metres, where the sky is put: beyond any sensor, but within a 16-bit map at 256 units a metre.
 STRIDE = 32  # What the sides of a network's input are multiples of.
 ASPECT_STEP = 4 / 3  # From a 4:3 frame, steps of -2, -1 and 1 reach 3:4, a square and 16:9.
 MOST_STEPS = 4
@@ -28,6 +29,9 @@ class Framing:
     calibrated: bool  # False if the training data named no camera, so that no other can be compared with it.
     # A correction for each input shape, narrowest first. BatchNorm keeps one set of statistics for all of them.
     gains: tuple[float, ...] = (1.0,) * (2 * MOST_STEPS + 1)
+    # A network learns the errors of its training frames. Those of other photos are so many times that, and this more.
+    error_gain: float = 1.0
+    error_floor: float = 0.0
 
     def __post_init__(self) -> None:
         height, width = self.size
@@ -36,6 +40,8 @@ class Framing:
         factors = self.fx, self.fy, self.relative_focal, *self.gains
         if len(self.gains) != 2 * MOST_STEPS + 1 or not all(1e-6 < x < 1e6 for x in factors):
             raise UserError(f"The focal lengths and gains are {factors}; expected twelve finite numbers above 0.")
+        if not (0 <= self.error_gain < 1e6 and 0 <= self.error_floor < 1e6):
+            raise UserError(f"The error's gain and floor are {self.error_gain, self.error_floor}; expected 0 or more.")
 
     @classmethod
     def of(cls, camera: Camera, frame: Size, size: Size, view: tuple[float, float]) -> "Framing":

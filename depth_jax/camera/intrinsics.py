@@ -52,6 +52,10 @@ class Camera:
         """`size` is the crop's."""
         return dataclasses.replace(self, cx=self.cx - left, cy=self.cy - top, size=size)
 
+    def turned(self, size: Size) -> "Camera":
+        """That of its photo of `size`, after a quarter turn clockwise."""
+        return Camera(self.fy, self.fx, size[0] - 1 - self.cy, self.cx, self.assumed, size=size[::-1])
+
 
 def unproject(depth: Any, camera: Camera) -> Any:
     """From (..., height, width) metres, in NumPy or JAX, to (..., height, width, 3): x right, y down, z ahead."""

@@ -1,15 +1,19 @@
 """The command line's grammar."""
 
 import argparse
+import math
+import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from depth_jax.camera.poses import AXES
 from depth_jax.cli import commands
 from depth_jax.errors import UserError
 
-MODEL = "indoor-base, indoor-tiny, a work directory, a model file or hf:OWNER/REPO"
+DEFAULT_MODEL = "general-base"
+MODEL = "general-base, -large or -tiny, indoor-base or -tiny, a work directory, a model file or hf:OWNER/REPO"
 CONFIG = "a file or a packaged name, with an optional variant: labeled:cgn, configs/demo.py"
 DATA = "NYU, KITTI, a folder with rgb/ and depth/, or generated-rooms"
 GUIDES = "labels/ and edges/, for a model that takes its guides from files"
@@ -61,21 +65,22 @@ def _parser() -> Parser:
 
     predict = command("predict", commands.predict)
     predict.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="photos, videos, or folders of them")
-    predict.add_argument("--model", action=Once, default="indoor-base", help=MODEL)
+    predict.add_argument("--model", action=Once, default=DEFAULT_MODEL, help=MODEL)
     predict.add_argument("--out", type=Path, required=True, metavar="DIR")
-    predict.add_argument(
-        "--save",
-        default="color,npy",
-        metavar="KINDS",
-        help="of color, npy, png16, ply and error",
-    )
+    predict.add_argument("--save", default="color,npy", metavar="KINDS", help="of color, npy, png16, ply, mask, error")
+    predict.add_argument("--known", action=Once, type=Path, metavar="FILE_OR_FOLDER", help="depths to correct it by")
+    predict.add_argument("--rotate", type=turn, default=0, metavar="DEGREES", help="clockwise, to stand captures up")
     predict.add_argument("--refine", action="store_true", help="move depth edges onto the photo's")
     predict.add_argument("--smooth", action="store_true", help="steady a video's depth over time")
     predict.add_argument("--guides", type=Path, metavar="DIR", help=GUIDES)
     camera = predict.add_mutually_exclusive_group()
     camera.add_argument("--focal", metavar="LENGTH", help=f"{FOCAL} (default: EXIF's, or the training camera's view)")
-    camera.add_argument("--intrinsics", type=intrinsics, metavar="FX,FY,CX,CY[,W,H]", help="of the upright photo")
-    predict.add_argument("--depth-scale", type=float, metavar="UNITS", help="per metre, for png16 (default: 1000)")
+    camera.add_argument("--intrinsics", type=intrinsics, metavar="FX,FY,CX,CY[,W,H]", help="before any --rotate")
+    predict.add_argument("--depth-scale", type=positive, metavar="UNITS", help="per metre, in --known and png16")
+    points = predict.add_argument_group("points")
+    points.add_argument("--axes", choices=AXES, help="of a ply (default: viewer)")
+    points.add_argument("--pose", type=pose, metavar="NUMBERS_OR_FILE", help="a 4x4 matrix, or X,Y,Z,QX,QY,QZ,QW")
+    points.add_argument("--max-error", type=positive, metavar="ERROR", help="the most in a ply or a mask, such as 0.2")
 
     train = command("train", commands.train)
     train.epilog = "Change any setting with --config.KEY=VALUE, such as --config.train.steps=500."
@@ -103,6 +108,7 @@ def _parser() -> Parser:
     evaluate.add_argument("--align", default="none", metavar="KIND", help="none, median, affine or affine-inverse")
     evaluate.add_argument("--flip", action="store_true", help="average with the prediction for the mirrored photo")
     evaluate.add_argument("--refine", action="store_true", help="as in predict")
+    evaluate.add_argument("--known-points", type=int, default=0, metavar="N", help="of the truth, given to the model")
     evaluate.add_argument("--allow-subset", action="store_true", help="accept a frame count other than the protocol's")
     evaluate.add_argument("--allow-seen", action="store_true", help="accept frames that the model trained on")
     evaluate.add_argument("--json", type=Path, metavar="FILE", help="write the scores here, and each image's beside it")
@@ -115,11 +121,14 @@ def _parser() -> Parser:
     prepare.add_argument("--picture", default="contact_sheet.png", metavar="FILE", help="a contact sheet")
 
     export = command("export", commands.export)
-    export.add_argument("--model", action=Once, default="indoor-base", help=MODEL)
+    export.add_argument("--model", action=Once, default=DEFAULT_MODEL, help=MODEL)
     export.add_argument("--format", required=True, choices=("safetensors", "onnx", "stablehlo", "torch"))
     export.add_argument("--out", type=Path, required=True, metavar="FILE")
     export.add_argument("--size", type=size, default="480x640", metavar="HxW", help="of the photos")
     export.add_argument("--focal", metavar="LENGTH", help=f"{FOCAL} (default: the training camera's view)")
+    export.add_argument("--portable", action="store_true", help="the network alone, for phones and browsers")
+    export.add_argument("--precision", default="float32", help="of --portable: float32, float16 or int8")
+    export.add_argument("--photos", nargs="+", type=Path, default=(), metavar="PATH", help="to calibrate and check it")
 
     summary = command("summary", commands.summary)
     summary.add_argument("--config", help=CONFIG)
@@ -150,7 +159,28 @@ def size(text: str) -> tuple[int, int]:
 
 
 def intrinsics(text: str) -> tuple[float, ...]:
-    numbers = tuple(map(float, re.split(r"[,;x\s]+", text.strip())))
-    if len(numbers) not in (4, 6):
+    if len(numbers := _numbers(text)) not in (4, 6):
         raise ValueError
     return numbers
+
+
+def pose(text: str) -> tuple[float, ...]:
+    from depth_jax.io.tables import read_text
+
+    return _numbers(read_text(Path(text)) if os.path.isfile(text) else text)  # noqa: PTH113  It allows a long text.
+
+
+def positive(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"it is {text}; expected a number above 0")
+    return float(text)
+
+
+def turn(text: str) -> int:
+    if int(text) % 90:
+        raise argparse.ArgumentTypeError(f"it is {text}; expected a multiple of 90")
+    return int(text)
+
+
+def _numbers(text: str) -> tuple[float, ...]:
+    return tuple(map(float, re.findall(r"[^][(),;x\s]+", text)))

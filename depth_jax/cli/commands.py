@@ -20,22 +20,29 @@ def predict(args: Namespace) -> int:
     """Write depth in metres for photos and videos."""
     from tqdm.auto import tqdm
 
-    from depth_jax.camera import checks
-    from depth_jax.inference import folders
+    from depth_jax.camera import checks, poses
+    from depth_jax.inference import folders, outputs
     from depth_jax.inference.predictor import UNCALIBRATED
 
     kinds, (inputs, skipped) = [kind.strip().lower() for kind in args.save.split(",")], folders.find_inputs(args.inputs)
-    plan, ledger = folders.plan_outputs(inputs, args.out, kinds, args.depth_scale), Ledger(overwrite=args.overwrite)
+    uses = {"depth_scale": ("png16", "known"), "axes": ("ply",), "pose": ("ply",), "max_error": ("ply", "mask")}
+    for name, users in uses.items():
+        if getattr(args, name) is not None and not {*users} & {*kinds, *(["known"] if args.known else [])}:
+            wanted = " or ".join("--known" if user == "known" else f"--save {user}" for user in users)
+            raise UserError(f"--{name.replace('_', '-')} does nothing without {wanted}.")
+    chosen = outputs.choose_outputs(kinds, scale=args.depth_scale, **_pick(args, "axes pose max_error"))
+    plan, ledger = folders.plan_outputs(inputs, args.out, chosen, args.known), Ledger(overwrite=args.overwrite)
     # What is wrong whatever the photo fails here once, rather than for every photo.
     camera = args.intrinsics and checks.as_camera(args.intrinsics)
     if args.focal is not None:
         checks.focal_pixels(args.focal, (1, 1))
+    poses.to_world("optical", args.pose)
     folders.check_plan(plan, ledger)
     predictor = depth_jax.Predictor.load(args.model)
     predictor.check_guides(args.guides is not None)
-    if "error" in kinds:
+    if "error" in kinds or args.max_error:
         predictor.check_output("error")
-    options = _pick(args, "focal guides refine smooth")
+    options = _pick(args, "focal guides refine smooth rotate known depth_scale")
     results, cameras = (
         folders.predict_files(predictor, plan, ledger, Path(args.model).name, camera=camera, **options),
         [],
@@ -62,12 +69,15 @@ def predict(args: Namespace) -> int:
 
 def export(args: Namespace) -> None:
     """Write a model as one file for another runtime, and check that file."""
-    view, error = depth_jax.export(args.model, args.format, args.out, **_pick(args, "size focal overwrite"))
+    options = _pick(args, "size focal portable precision photos overwrite")
+    view, error = depth_jax.export(args.model, args.format, args.out, **options)
     size, camera = view.size, view.camera
     print(f"Wrote {args.out}. It ran, and matches the model to {error:.0e}.")
     if args.format != "safetensors":
         source = "assumed; --focal sets it" if camera.assumed else "from --focal"
         print(f"It is for {size[0]}x{size[1]} photos with a focal length of {camera.fx:.1f} pixels ({source}).")
+    if args.portable:
+        print("Resize each to {0}x{1}, and pass RGB from 0 to 1, as (1, 3, {0}, {1}).".format(*view.shape))
 
 
 def train(args: Namespace) -> None:
@@ -80,7 +90,9 @@ def train(args: Namespace) -> None:
     scores = depth_jax.train(config, args.workdir, data_dir=args.data_dir)
     if scores:
         print(f"Scores on {scores['validation']['images']} held-out frames:")
-        _print_scores({label: scores[key] for key, label in validation.ROWS.items() if key in scores})
+        rows = {label: scores[key] for key, label in validation.ROWS.items() if key in scores}
+        each = {f"{label} on {name}": x for label, row in rows.items() for name, x in row.get("sets", {}).items()}
+        _print_scores(each or rows)
         print(f"Photo, truth and prediction: {args.workdir}/validation.png")
     if hosts.is_leader():
         print(f"Model: {args.workdir}/model.safetensors")
@@ -92,7 +104,7 @@ def evaluate(args: Namespace) -> None:
     from depth_jax.evaluation.protocols import PROTOCOLS
 
     options = _pick(args, "predictions split protocol align flip refine allow_subset allow_seen overwrite")
-    options |= _pick(args, "depth_scale split_file guides data_dir")
+    options |= _pick(args, "depth_scale split_file guides data_dir known_points")
     details = args.json and re.sub(r"(?i)\.json$", "", str(args.json))
     scores = depth_jax.evaluate(args.model, args.data, details=details, report=args.json, **options)
     empty = f" ({scores['empty_images']} more have no valid depth)" if scores["empty_images"] else ""
@@ -104,6 +116,7 @@ def evaluate(args: Namespace) -> None:
         "no rescaling" if args.align == "none" else f"{args.align} alignment, so not metric",
         "flip averaging" if scores["flip"] else "no flipping",
         *(["refined"] if args.refine else []),
+        *([f"given {args.known_points} points of the truth, which are not scored"] if args.known_points else []),
     ]
     print(f"{scores['protocol']} on {scores['images']} {args.split} frames{empty}: {', '.join(method)}.")
     _print_scores({scores["model"]: scores})

@@ -98,7 +98,11 @@ def leaves_of(config: ConfigDict, prefix: str = "") -> dict[str, Any]:
 
 def _override(config: ConfigDict, key: str, value: Any) -> None:
     leaves, (section, _, name) = leaves_of(config), key.rpartition(".")
-    if section in base.OPTIONS:  # Whatever they are for checks them.
+    if key.startswith("data.sets."):  # Naming a set adds it.
+        label, example = section.removeprefix("data.sets."), choose("key of data.sets.NAME:", name, base.SET)
+        config.data.sets[label] = base.SET | dict(config.data.sets.get(label, {}))
+        leaves[key] = example
+    elif section in base.OPTIONS:  # Whatever they are for checks them.
         with config[section].ignore_type():
             config[section][name] = with_tuples(_literal(value) if isinstance(value, str) else value)
         return

@@ -7,8 +7,22 @@ from ml_collections import ConfigDict
 
 NYU_BORDER = 0.018  # The share of each side of NYU's frames that is white.
 
-# Sections that start empty and take any key: the arguments of a registered model, part or loss.
-OPTIONS = "model.options", "model.encoder_options", "model.decoder_options", "model.upsampler.options", "loss.options"
+# Sections that start empty and take any key: the arguments of a registered model, part or loss, and data sets.
+OPTIONS = (
+    *("model.options", "model.encoder_options", "model.decoder_options", "model.upsampler.options"),
+    *("loss.options", "data.sets"),
+)
+
+# What each data.sets.NAME may hold. With any such set, a run trains on all of them at once.
+SET = {
+    "path": "",  # From data.path, if that is given. A folder of photos alone has no depth but a teacher's.
+    "frames": "*",  # A pattern of the names to take.
+    "weight": 1.0,  # Its share of the views, against the other sets' weights.
+    "depth_scale": 0.0,  # Stored units per metre; 0 takes the data's own.
+    "max_depth": 0.0,  # Metres, beyond which a reading is a hole; 0 takes the data's own.
+    "hold_out": (),  # Patterns of the scenes to hold out, in place of the share data.validation.
+    "terms": "",  # Those of its licence, for the model file.
+}
 
 DEFAULTS = {
     "seed": 0,
@@ -26,6 +40,8 @@ DEFAULTS = {
         "unet_hidden": (0, 0, 0),  # The expansion in each U-Net stage; 0 is a separable convolution.
         "tail": {"features": 16, "hidden": 0, "size": 5},
         "head": "paper",  # Or "log".
+        "maps": (),  # What the log head gives beside depth: "error" and "sky".
+        "camera": False,  # Whether a transformer's tokens are told their rays.
         # The rest is for the bilateral-grid networks.
         "grid": {
             "widths": (8, 16, 32, 64),
@@ -53,6 +69,7 @@ DEFAULTS = {
         "depth_scale": 0.0,  # Stored units per metre; 0 takes the data's own.
         "split_file": "",  # A list of the exact frames.
         "guides": "",  # A folder of labels/ and edges/, if they are not in `path`.
+        "sky": "",  # A folder of NAME.png, white where a frame shows the sky. Only some frames need have one.
         "max_frames": 0,  # Above 0, trains on a seeded sample of this many.
         "size": (224, 224),  # The network's input: height, width. (0, 0) takes that of `init`.
         "view": (0.9125, 0.9125),  # The central share of the frame's height and width that fills the input.
@@ -64,6 +81,7 @@ DEFAULTS = {
         "rotation": 5.0,  # Degrees either way.
         "zoom": (1.0, 1.5),
         "zoom_peaked": False,  # Draws zooms near 1 most often, rather than uniformly.
+        "fit": False,  # Whether a zoom of 1 fits the view inside the frame, rather than matching their areas.
         "shift": 0.0,  # How far off centre a view may be, where 1 reaches the frame's edge.
         "border": 0.0,  # The share of the frame at each edge that seven views in ten hide.
         # The share of views sampled with no smoothing, as nyu-fastdepth samples its input. A network that has
@@ -74,12 +92,21 @@ DEFAULTS = {
         "noise": 0.0,  # The largest deviation of the noise added to half the images.
         "collage": 0.0,  # The probability of joining two frames along a cut.
         "blend": 0.0,  # The probability of blending two frames; needs a teacher.
+        "occlusion": 0.0,  # The probability of putting another frame's nearer surfaces in front.
+        "veil": 0.0,  # The probability of hiding a view, or part of it, behind a blank or noise.
     },
-    "loss": {"name": "l1_ssim", "ssim_weight": 0.4, "gradient_weight": 0.5},  # Or "log_gradient", "mse" or a plugin's.
+    "loss": {
+        "name": "l1_ssim",  # Or "log_gradient", "mse" or a plugin's.
+        "ssim_weight": 0.4,
+        "gradient_weight": 0.5,
+        "error_weight": 0.1,  # On each of model.maps.
+        "sky_weight": 1.0,
+    },
     "distill": {
         "teacher": "",  # A shipped name, a work directory or a model file.
         "weight": 0.5,  # The share of the loss taken against the teacher's depth rather than the truth.
         "hints": 0.0,  # The weight on predicting the features of the teacher's encoder too.
+        "once": False,  # The teacher fills each frame's holes beforehand, rather than labelling every view.
     },
     "optimizer": {
         "name": "sgd",  # Or "adamw".
@@ -98,6 +125,7 @@ DEFAULTS = {
         "accumulate": 1,
         "kernels": "auto",  # "plain" is the textbook form, and "fused" adds Triton kernels on NVIDIA GPUs.
         "freeze": (),  # Parts that do not learn, such as "encoder" or "decoder/tail".
+        "freeze_statistics": 0.0,  # The last share of the steps, in which BatchNorm keeps to its running statistics.
         "cached_views": 0,  # Above 0, trains on this many fixed views of each frame, computed once.
         "log_every": 50,
         "validate_every": 1000,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from depth_jax.data import rooms
 from depth_jax.data.frames import Dataset, Example, Frame, Source
-from depth_jax.data.layouts import READERS
+from depth_jax.data.layouts import READERS, photos
 from depth_jax.errors import UserError, some
 from depth_jax.io.files import PathLike
 
@@ -17,7 +17,12 @@ logger = logging.getLogger(__name__)
 
 
 def open_dataset(
-    path: PathLike, *, depth_scale: float | None = None, split_file: PathLike | None = None, truth: str | None = None
+    path: PathLike,
+    *,
+    depth_scale: float | None = None,
+    split_file: PathLike | None = None,
+    truth: str | None = None,
+    needs_depth: bool = True,
 ) -> Dataset:
     """Lists and checks the frames at `path`, in any known layout, without decoding them."""
     if not os.fspath(path):
@@ -30,7 +35,7 @@ def open_dataset(
     for needed in (root, listing):
         if needed and not needed.exists():
             raise UserError(f"{needed} does not exist.")
-    for read in READERS.values():
+    for read in [*READERS.values(), *([] if needs_depth else [photos.read])]:
         if dataset := read(Source(root, depth_scale, listing, truth)):
             for reason, names in dataset.left_out.items():
                 logger.warning("Left out %d frames %s: %s.", len(names), reason, some(names, 3))

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +32,8 @@ def reframe(
         # In units of the focal length, a frame's area says how wide its camera sees, whatever its resolution.
         trained_area = math.prod(framing.size) / framing.focal**2
         focal_ratio = _zoom(zoom_key, config) * jnp.sqrt(trained_area / (view * jnp.prod(frame / record["focal"])))
+        if config.fit:
+            focal_ratio /= jnp.sqrt(overlap(frame / record["focal"], shape, framing))
         half = jnp.array(shape) / 2 / (focal_ratio * jnp.array([framing.fy, framing.fx]))
         v, u = (half[axis] * ((2 * jnp.arange(n) + 1) / n - 1) for axis, n in enumerate(canvas))
         v, u = v[:, None], u * jnp.where(jax.random.bernoulli(mirror_key, config.mirror), -1, 1)
@@ -63,14 +66,26 @@ def reframe(
     return jax.vmap(one)(jax.random.split(key, len(batch["image"])), batch)
 
 
+def overlap(frame: Any, shape: Size, framing: Framing) -> Any:
+    """The share of a frame that the largest view of `shape` inside it covers. `frame` is its sides in focal lengths."""
+    ratio = frame[1] / frame[0] / (shape[1] / framing.fx / (shape[0] / framing.fy))
+    return ratio.clip(max=1) / ratio.clip(min=1)
+
+
 def mix(key: Array, views: Batch, config: ConfigDict) -> Batch:
-    """Joins some images with their neighbour in the batch: along a straight cut, or by blending, which voids depth."""
-    if not (config.collage or config.blend):
+    """Joins some images with their neighbour in the batch: along a straight cut, by blending, which voids depth, or
+    with its nearer surfaces in front. Those have edges that depth and colour agree on exactly, unlike a sensor's.
+    """
+    if not (config.collage or config.blend or config.occlusion):
         return views
     images = views["image"]
     kind, offset, lean, weight = jax.random.uniform(key, (4, len(images), 1, 1))
     v, u = jnp.linspace(-1, 1, images.shape[1])[:, None], jnp.linspace(-1, 1, images.shape[2])
     cut = (kind < config.collage) & (u + 0.6 * (lean - 0.5) * v > 1.4 * (offset - 0.5))
+    if config.occlusion:
+        other = jnp.roll(views["depth"], 1, axis=0)
+        is_nearer = (other > 0) & (other < (0.5 + 0.35 * weight) * views["depth"])
+        cut |= (kind >= config.collage) & (kind < config.collage + config.occlusion) & is_nearer
     blended = kind > 1 - config.blend
     share = jnp.where(blended, 0.5 * weight, cut)[..., None]
     maps = {name: jnp.where(cut, jnp.roll(x, 1, axis=0), x) for name, x in views.items() if x.ndim == 3}
@@ -95,6 +110,25 @@ def recolor(key: Array, images: Images, config: ConfigDict) -> Images:
     if config.noise:
         images += config.noise * jnp.maximum(noise, 0) * jax.random.normal(noise_key, images.shape)
     return jnp.clip(images, 0, 1)
+
+
+def veil(key: Array, images: Images, share: float) -> Images:
+    """Hides about a `share` of the images, or a side of them, behind a blank, blotches or noise.
+
+    Their depth stays, so a model learns how wrong it is where the photo gives no evidence.
+    """
+    if not share:
+        return images
+    count, (batch, height, width, _) = math.ceil(share * len(images)), images.shape
+    choice_key, tint_key, blotch_key, noise_key = jax.random.split(key, 4)
+    chance, level, tint, contrast, grain, angle, offset = jax.random.uniform(choice_key, (7, count, 1, 1, 1))
+    blotches = jax.image.resize(_signed(blotch_key, (count, 9, 12, 3)), (count, height, width, 3), "bilinear")
+    pattern = jnp.where(grain < 0.3, blotches, _signed(noise_key, (count, height, width, 3)))
+    color = 1.6 * level - 0.3 + jnp.maximum(tint - 0.6, 0) * _signed(tint_key, (count, 1, 1, 3))
+    cover = jnp.clip(color + jnp.maximum(contrast - 0.35, 0) * pattern, 0, 1)
+    v, u = jnp.linspace(-1, 1, height)[:, None, None], jnp.linspace(-1, 1, width)[:, None]
+    hidden = (offset > 0.3) | (v * jnp.cos(2 * jnp.pi * angle) + u * jnp.sin(2 * jnp.pi * angle) > 3 * offset - 0.4)
+    return images.at[:count].set(jnp.where(hidden & (chance < share * batch / count), cover, images[:count]))
 
 
 def _signed(key: Array, shape: tuple[int, ...] = ()) -> Array:

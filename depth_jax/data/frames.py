@@ -24,6 +24,7 @@ SPLITS = {
 }
 CLOSEST, FARTHEST = 0.05, 500.0  # Metres. Frames that end outside this range are in another unit.
 WRONG_UNIT = 30.0
+NO_TRUTH = "no"
 
 
 class Source(NamedTuple):
@@ -41,6 +42,7 @@ class Example(NamedTuple):
     depth: Depth  # float32 metres, 0 in holes. It covers the photo's view, perhaps at another resolution.
     camera: Camera
     maps: Maps | None = None
+    known: Depth | None = None  # Readings that the model is given.
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -87,7 +89,7 @@ class Dataset:
     layout: str
     frames: Sequence[Frame]
     max_depth: float | None = None  # Metres; anything farther is a hole.
-    truth: str = "raw"  # Or "filled"; for KITTI, "annotated", "lidar" or "lidar-forward".
+    truth: str = "raw"  # Or "filled" or `NO_TRUTH`; for KITTI, "annotated", "lidar" or "lidar-forward".
     left_out: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)  # Frames' names, by the reason.
 
     def __post_init__(self) -> None:

@@ -1,10 +1,11 @@
-"""The one correction of a model's scale: a gain for each input shape, which its framing stores."""
+"""The corrections that a model's framing stores: a gain for each input shape, and the true size of its error."""
 
 import collections
 import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
+import scipy.optimize
 
 from depth_jax.camera import ASPECT_STEP, MOST_STEPS
 from depth_jax.data import Example
@@ -13,6 +14,7 @@ from depth_jax.evaluation.protocols import WHOLE_FRAME, Box
 from depth_jax.evaluation.scoring import from_model
 from depth_jax.inference.batching import in_parallel
 from depth_jax.inference.predictor import Predictor
+from depth_jax.io.images import resize_prediction
 from depth_jax.models import TrainedModel
 
 
@@ -51,3 +53,29 @@ def calibrated(trained: TrainedModel, examples: Sequence[Example], *, each_shape
         gains[steps + MOST_STEPS] /= np.exp(np.mean(logs))
     gains = gains.clip(1e-5, 1e5)  # A wrecked model need only lose to its rivals.
     return dataclasses.replace(trained, framing=dataclasses.replace(trained.framing, gains=tuple(gains.tolist())))
+
+
+def with_calibrated_error(trained: TrainedModel, sets: Sequence[Sequence[Example]]) -> TrainedModel:
+    """The model whose `error` is most likely on these held-out frames. Each set counts alike."""
+    raw = dataclasses.replace(trained.framing, error_gain=1.0, error_floor=0.0)
+    predictor = Predictor(dataclasses.replace(trained, framing=raw), specialize=False)
+
+    def errors(example: Example) -> np.ndarray | None:
+        """The stated and the real ones, at a sample of its readings."""
+        result = predictor(example.image, camera=None if example.camera.assumed else example.camera)
+        if not (readings := np.flatnonzero(example.depth)).size:
+            return None
+        readings = readings[np.linspace(0, len(readings) - 1, 500).astype(int)]
+        stated, depth = (resize_prediction(x, example.depth.shape).flat[readings] for x in (result.error, result.depth))
+        return np.stack([stated, np.abs(np.log(depth / example.depth.flat[readings]))])
+
+    samples = [np.hstack([x for x in in_parallel(errors, frames) if x is not None]) for frames in sets if frames]
+
+    def surprise(line: np.ndarray) -> float:
+        """Under a Laplace distribution."""
+        sizes = [line[0] * stated + line[1] for stated, _ in samples]
+        return sum(np.mean(real / size + np.log(size)) for (_, real), size in zip(samples, sizes, strict=True))
+
+    # A gain below 1 would mute what the network learnt of photos unlike these.
+    gain, floor = scipy.optimize.minimize(surprise, [1.0, 0.05], bounds=[(1, None), (0, None)]).x.tolist()
+    return dataclasses.replace(trained, framing=dataclasses.replace(raw, error_gain=gain, error_floor=floor))

@@ -109,7 +109,9 @@ class FastDepth(Protocol):
     def show(self, example: Example, size: Size, predict: Predict) -> Depth:
         view = self.VIEW.cut(example)
         if size == self.SIZE:
-            view = _mapped(example, self.reduce)._replace(camera=view.camera.resized(view.image.shape[:2], size))
+            known = None if view.known is None else _at_size(view.known, size)
+            camera = view.camera.resized(view.image.shape[:2], size)
+            view = _mapped(example, self.reduce)._replace(camera=camera, known=known)
         return resize_prediction(predict(view), self.SIZE)
 
     def match(self, prediction: Depth, truth: Depth) -> tuple[Depth, Depth]:
@@ -158,7 +160,16 @@ def flip_averaged(predict: Predict) -> Predict:
 def _mapped(example: Example, move: Callable[[np.ndarray], np.ndarray]) -> Example:
     """Moves the pixels of all that a model is shown."""
     maps = {name: move(x) for name, x in resize_maps(example.maps or {}, example.image.shape[:2]).items()}
-    return example._replace(image=move(example.image), maps=maps)
+    known = None if example.known is None else move(_at_size(example.known, example.image.shape[:2]))
+    return example._replace(image=move(example.image), maps=maps, known=known)
+
+
+def _at_size(sparse: Depth, size: Size) -> Depth:
+    """Each reading keeps one pixel, which resizing would not."""
+    places, resized = np.nonzero(sparse), np.zeros(size, sparse.dtype)
+    moved = (((x + 0.5) * new / old).astype(int) for x, new, old in zip(places, size, sparse.shape, strict=True))
+    resized[tuple(moved)] = sparse[places]
+    return resized
 
 
 def _affine(prediction: np.ndarray, truth: np.ndarray, valid: np.ndarray) -> np.ndarray:

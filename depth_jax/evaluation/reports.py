@@ -21,6 +21,7 @@ from depth_jax.errors import UserError, choose, some
 from depth_jax.evaluation import metrics
 from depth_jax.evaluation.protocols import ALIGNMENTS, PROTOCOLS, SIZES, WHOLE_FRAME, Predict, Protocol
 from depth_jax.evaluation.scoring import Scores, from_model, score_each, summarize
+from depth_jax.evaluation.sparse import with_known_points
 from depth_jax.inference.predictor import UNCALIBRATED, Predictor
 from depth_jax.io import pictures
 from depth_jax.io.files import PathLike, readable, write_text
@@ -48,6 +49,7 @@ def evaluate(
     align: str = "none",
     flip: bool = False,
     refine: bool = False,
+    known_points: int = 0,
     allow_subset: bool = False,
     allow_seen: bool = False,
     depth_scale: float | None = None,
@@ -60,6 +62,7 @@ def evaluate(
 ) -> Scores:
     """Scores `model`, or a folder of `predictions` (NAME.npy, in metres), on one split of `data`.
 
+    The model is given `known_points` seeded samples of each frame's truth, which are then not scored.
     With `details`, also writes each image's scores to DETAILS_images.csv and the worst to DETAILS_worst.png.
     A `report` gets the result as JSON. Without `overwrite`, those replace only the same evaluation's files.
     """
@@ -67,8 +70,10 @@ def evaluate(
     choose("alignment", align, ALIGNMENTS)
     if (model is None) == (predictions is None):
         raise UserError("Give either a model or a folder of predictions.")
-    if (flip or refine) and predictions is not None:
-        raise UserError("--flip and --refine change how a model is run, so they cannot apply to saved predictions.")
+    if (flip or refine or known_points) and predictions is not None:
+        raise UserError("--flip, --refine and --known-points change how a model is run, not saved predictions.")
+    if known_points < 0:
+        raise UserError(f"--known-points is {known_points}; expected a count.")
     dataset = open_dataset(data, depth_scale=depth_scale, split_file=split_file, truth=rules.truth)
     predictor = None if model is None else model if isinstance(model, Predictor) else Predictor.load(model)
     frames = _frames(dataset, split, predictor.about if predictor else {})
@@ -89,13 +94,17 @@ def evaluate(
     name = identity = "a Predictor" if isinstance(model, Predictor) else os.fspath(model or predictions or "")
     if files and not isinstance(model, Predictor):
         identity = content_of(find_model(model)) if model else os.path.realpath(name)
-    source = digest(repr((identity, [frame.stamp for frame in frames], protocol)).encode())
+    given = [known_points] if known_points else []
+    source = digest(repr((identity, [frame.stamp for frame in frames], protocol, *given)).encode())
     with Ledger(overwrite=overwrite).writing(files, source):
-        stored = examples(dataset, frames, data_dir)
+        stored: Any = examples(dataset, frames, data_dir)
+        if known_points:
+            stored = stored.map(functools.partial(with_known_points, count=known_points, protocol=rules))
         rows = score_each(predict, stored, rules, align, checks_unit=bool(predictor) or align == "none")
         scores: Scores = {"model": readable(name), "data": readable(os.fspath(data)), "split": split}
         scores |= {"protocol": protocol, "truth": dataset.truth, "crop": rules.crop, "cap": rules.cap, "align": align}
-        scores |= {"flip": flip, "refine": refine, "pooled": rules.pooled} | summarize(rows, rules)
+        scores |= {"flip": flip, "refine": refine, "known_points": known_points, "pooled": rules.pooled}
+        scores |= summarize(rows, rules)
         if details:
             _write_details(details, rows, stored, lambda x: rules.pair(predict(x), x.depth, align), rules)
         if report:

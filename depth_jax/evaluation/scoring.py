@@ -60,7 +60,8 @@ def from_model(
     predictor: Predictor, protocol: Protocol = WHOLE_FRAME, *, flip: bool = False, refine: bool = False
 ) -> Predict:
     def run(example: Example) -> Depth:
-        return predictor(example.image, camera=example.camera, guides=example.maps or None, refine=refine).depth
+        given = {"camera": example.camera, "guides": example.maps or None, "known": example.known}
+        return predictor.predict(example.image, refine=refine, **given).depth  # type: ignore[arg-type]
 
     def predict(example: Example) -> Depth:
         if example.camera.assumed:

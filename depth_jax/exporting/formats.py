@@ -47,40 +47,55 @@ def _stablehlo(trained: TrainedModel, view: View, path: str) -> Run:
 def _torch(trained: TrainedModel, view: View, path: str) -> Run:
     import torch
 
-    whole = _whole_twin(trained, view)
+    whole = whole_twin(trained, view)
     state = whole.network.state_dict()
-    state._metadata[""] |= json.loads(json.dumps({"config": trained.config.to_dict(), **_facts(view)}))
+    state._metadata[""] |= json.loads(json.dumps({"config": trained.config.to_dict(), **facts(view)}))
     torch.save(state, buffer := io.BytesIO())  # Writing for itself, it would not say that a disk is full.
     Path(path).write_bytes(buffer.getbuffer())
     whole.network.load_state_dict(torch.load(path, weights_only=True))
     return lambda photos: whole(torch.from_numpy(photos))
 
 
-@mock.patch.dict(os.environ, ORT_DISABLE_TELEMETRY="1")  # It has no argument for this.
 def _onnx(trained: TrainedModel, view: View, path: str) -> Run:
-    import onnxruntime
+    import onnx
     import torch
 
-    whole, example = _whole_twin(trained, view), torch.zeros(2, *view.size, 3, dtype=torch.uint8)
-    names, batch = list(whole(example)), {0: torch.export.Dim("batch", max=1024)}
-    options: Any = {"input_names": ["image"], "output_names": names, "dynamic_shapes": (batch,), "verbose": False}
+    example, batch = torch.zeros(2, *view.size, 3, dtype=torch.uint8), {0: torch.export.Dim("batch", max=1024)}
+    model = to_onnx(whole_twin(trained, view), example, dynamic_shapes=(batch,), opset_version=20)
+    onnx.helper.set_model_props(model, {"depth_jax": json.dumps(facts(view))})
+    Path(path).write_bytes(model.SerializeToString())
+    return run_onnx(path)
+
+
+def to_onnx(module: Any, example: Any, **options: Any) -> Any:
+    """A PyTorch module from an image to maps by name, as a `ModelProto`."""
+    import torch
+
+    options |= {"input_names": ["image"], "output_names": list(module(example)), "verbose": False}
     with warnings.catch_warnings(action="ignore"), mock.patch.object(logging.Logger, "warning"):
-        program: Any = torch.onnx.export(whole, (example,), opset_version=20, **options)
+        program: Any = torch.onnx.export(module, (example,), **options)
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # Stack traces, with the paths of this machine.
-    program.model.metadata_props["depth_jax"] = json.dumps(_facts(view))
-    program.save(path, external_data=False)
+    return program.model_proto
+
+
+@mock.patch.dict(os.environ, ORT_DISABLE_TELEMETRY="1")  # It has no argument for this.
+def run_onnx(path: str) -> Run:
+    import onnxruntime
+
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    return lambda photos: dict(zip(names, session.run(names, {"image": photos}), strict=True))
+    names = [output.name for output in session.get_outputs()]
+    return lambda image: dict(zip(names, session.run(names, {"image": image}), strict=True))
 
 
-def _facts(view: View) -> dict[str, Any]:
+def facts(view: View) -> dict[str, Any]:
     """What is fixed in an export, and how a bare network is to be framed."""
     camera = {"focal": view.camera.fx, "focal_assumed": view.camera.assumed}
-    return {"size": view.size, **camera, "network_size": view.shape, "depth_scale": view.scale}
+    network = {"network_size": view.shape, "network_focal": view.focal, "depth_scale": view.scale}
+    return {"size": view.size, **camera, **network, "error_gain": view.error_gain, "error_floor": view.error_floor}
 
 
-def _whole_twin(trained: TrainedModel, view: View) -> Any:
+def whole_twin(trained: TrainedModel, view: View) -> Any:
     import torch
     from torch.nn.functional import interpolate
 
@@ -97,12 +112,9 @@ def _whole_twin(trained: TrainedModel, view: View) -> Any:
             return call(self.network, given | {"image": image})
 
         def forward(self, image: torch.Tensor) -> dict[str, torch.Tensor]:
-            return view.predict(
-                image.permute(0, 3, 1, 2).float(),
-                self.run,
-                shrink=view.in_8_bits(lambda x, shape: interpolate(x, shape, mode="bilinear", antialias=True)),
-                enlarge=lambda x, size: interpolate(x[:, None], size, mode="bilinear")[:, 0],
-            )
+            shrink = view.in_8_bits(lambda x, shape: interpolate(x, shape, mode="bilinear", antialias=True))
+            maps = view.run(shrink(image.permute(0, 3, 1, 2).float(), view.shape), self.run)
+            return view.enlarged(maps, lambda x, size: interpolate(x[:, None], size, mode="bilinear")[:, 0])
 
     return Whole().eval()
 

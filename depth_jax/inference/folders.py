@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import math
 import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from depth_jax.camera import Camera
-from depth_jax.errors import UserError, choose
+from depth_jax.errors import UserError
 from depth_jax.inference.batching import in_parallel
-from depth_jax.inference.outputs import OUTPUTS, Output, save_png16
+from depth_jax.inference.known import find_known, read_known, read_known_frames
+from depth_jax.inference.outputs import Output
 from depth_jax.inference.predictor import Predictor
 from depth_jax.io import images
 from depth_jax.io.ledger import Ledger, content_of
@@ -46,25 +46,25 @@ def find_inputs(inputs: Iterable[Path]) -> tuple[list[Path], list[Path]]:
     return list(files.values()), [path for path in skipped if path.resolve() not in given]
 
 
-def plan_outputs(inputs: Sequence[Path], out: Path, kinds: Sequence[str], depth_scale: float | None = None) -> Plan:
+def plan_outputs(inputs: Sequence[Path], out: Path, outputs: Sequence[Output], known: Path | None = None) -> Plan:
     """An output is named after its input. Inputs that share a name are told apart by their suffix, then by their
     folder. A plan in which an output would still replace an input or another output is refused."""
-    outputs = {kind: choose("output", kind, OUTPUTS) for kind in kinds}
-    if depth_scale is not None:
-        if "png16" not in outputs or not 0 < depth_scale < math.inf:
-            raise UserError(f"--depth-scale is {depth_scale:g}; expected units per metre above 0, with --save png16.")
-        outputs["png16"] = outputs["png16"]._replace(save=functools.partial(save_png16, scale=depth_scale))
+    if known and known.is_file() and len(inputs) > 1:
+        raise UserError(f"{known} is one map, but there are {len(inputs)} inputs. Give a folder with a map for each.")
     alike: dict[str, list[Path]] = {}
     for path in inputs:
         alike.setdefault(path.stem.casefold(), []).append(path)
     names = {path: name for paths in alike.values() for path, name in zip(paths, _names(paths), strict=True)}
     plan = {
-        path: {o: out / (names[path] + (o.video_ending if _is_video(path) else o.ending)) for o in outputs.values()}
+        path: {o: out / (names[path] + (o.video_ending if _is_video(path) else o.ending)) for o in outputs}
         for path in inputs
     }
     owners = {
         str(p).casefold(): f"the input {path}" for path in inputs for p in (path.resolve(), path.resolve().parent)
     }
+    for path in inputs if known else ():
+        found = find_known(known or path, path.stem, is_video=_is_video(path))
+        owners[str(found.resolve()).casefold()] = f"the known depth {found}"
     for path, files in plan.items():
         for file in files.values():
             mine = f"the output for {path}"
@@ -87,17 +87,21 @@ def predict_files(
     model: str,
     *,
     guides: Path | None = None,
+    known: Path | None = None,
+    depth_scale: float | None = None,
     smooth: bool = False,
+    refine: bool = False,
     **options: Any,
 ) -> Iterator[Camera | UserError]:
     """For each input, the camera that was used, or what was wrong. `model` names the predictor in the ledger."""
     photos, alone = [path for path in plan if not _is_video(path)], threading.Lock()
-    predict: Any = functools.partial(predictor.batched(len(photos)).predict, **options)
+    shoot = functools.partial(predictor.batched(len(photos)).shoot, **options)
 
     def predict_video(path: Path) -> Camera:
         from depth_jax.inference import video  # Only a video pays for FFmpeg's import.
 
-        return video.predict_video(path, plan[path], predictor, smooth, **options)
+        frames = read_known_frames(find_known(known, path.stem, is_video=True), depth_scale) if known else None
+        return video.predict_video(path, plan[path], predictor, frames, smooth=smooth, refine=refine, **options)
 
     def predict_photo(path: Path) -> Camera:
         with contextlib.ExitStack() as stack:
@@ -106,9 +110,11 @@ def predict_files(
                     stack.enter_context(alone)
                 photo = images.read_photo(image)
             del image
-            result = predict(photo, guides=read_maps(find_maps(guides, path.stem)) if guides else None)
+            shot = shoot(photo, guides=read_maps(find_maps(guides, path.stem)) if guides else None)
+            depths = read_known(find_known(known, path.stem, is_video=False), depth_scale) if known else None
+            result = shot.corrected(depths).develop(refine)
             for output, file in plan[path].items():
-                output.save(file, result, photo.pixels)
+                output.save(file, result, shot.photo)
         return result.camera
 
     def attempt(path: Path) -> Camera | UserError:

@@ -1,7 +1,6 @@
 """A trained model, ready to run."""
 
 import copy
-import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -14,42 +13,31 @@ import numpy as np
 from jaxtyping import Array, Float, Shaped
 
 from depth_jax import runtime
-from depth_jax.camera import Camera, CameraLike, Focal, Size, View, fit_camera, focal_camera
+from depth_jax.camera import CameraLike, Focal, Size, View, fit_camera, focal_camera
 from depth_jax.errors import UserError
-from depth_jax.inference import batching, refining
+from depth_jax.inference import batching, correction
 from depth_jax.inference.batching import Arrays
+from depth_jax.inference.known import check_shape
+from depth_jax.inference.prediction import Prediction
+from depth_jax.inference.shots import Shot, turns_of
+from depth_jax.inference.streaming import Stream
 from depth_jax.io.files import PathLike
-from depth_jax.io.images import Depth, Photo, PhotoLike, read_photo, resize_photo, resize_prediction
+from depth_jax.io.images import Photo, PhotoLike, read_photo, resize_photo
 from depth_jax.io.maps import GUIDES, Maps, check_map, resize_maps
 from depth_jax.models import TrainedModel, Variables, build_model, family_of
 from depth_jax.models.building import DType, blank_inputs, call, inference_variables, input_names
 from depth_ops import Kernels
 
-DEFAULT_MODEL = "indoor-base"
+DEFAULT_MODEL = "general-base"
 UNCALIBRATED = "This model's training data named no camera, so its depth cannot follow a focal length. Points do."
 SMALL_BYTES = 20 << 20
 FEWEST_BATCHES = 8  # Fewer do not repay compiling for their size.
 
 
-@dataclasses.dataclass(frozen=True)
-class Prediction:
-    depth: Depth  # float32 metres along the camera's axis, at the photo's upright size.
-    camera: Camera
-    maps: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)  # The model's others, at that size.
-
-    def map(self, name: str) -> np.ndarray:
-        return self.depth if name == "depth" else self.maps[name]
-
-    @property
-    def error(self) -> Depth | None:
-        """The expected |ln(depth / truth)|, if the model gives it."""
-        return self.maps.get("error")
-
-
 class Predictor:
     """Metres for a photo of any size.
 
-    >>> depth = Predictor.load("indoor-tiny")("room.jpg").depth
+    >>> depth = Predictor.load("general-tiny")("room.jpg").depth
     """
 
     def __init__(
@@ -85,56 +73,92 @@ class Predictor:
         """Takes what `predict` does. A list of images, or a (batch, height, width, 3) array, gives a list."""
         if isinstance(image, Photo) or not (isinstance(image, list | tuple) or getattr(image, "ndim", 0) == 4):
             return self.predict(image, focal, **options)
-        guides: Sequence[Maps | None] = options.pop("guides", None) or [None] * len(image)
-        if isinstance(guides, Mapping) or len(guides) != len(image):
-            raise UserError(f"Got {len(image)} images; pass a list of as many guides.")
+        each = {name: x for name in ("guides", "known") if (x := options.pop(name, None)) is not None}
+        for name, values in each.items():
+            if isinstance(values, Mapping) or getattr(values, "ndim", 3) != 3 or len(values) != len(image):
+                raise UserError(f"Got {len(image)} images; for {name}, pass a list of as many.")
         predict: Any = functools.partial(self.batched(len(image)).predict, focal=focal, **options)
-        return list(batching.in_parallel(lambda i: predict(image[i], guides=guides[i]), range(len(image))))
+        return list(
+            batching.in_parallel(lambda i: predict(image[i], **{k: x[i] for k, x in each.items()}), range(len(image)))
+        )
 
     def predict(
         self,
         image: PhotoLike | Photo,
         focal: Focal | None = None,
         *,
-        camera: CameraLike = None,
-        guides: Maps | None = None,
+        known: Any = None,
         refine: bool = False,
+        **options: Any,
     ) -> Prediction:
-        """Takes one path, PIL image or RGB array.
+        """Takes one path, PIL image or RGB array, and the `options` of `shoot`.
+
+        `known` holds metres in the photo's view, at any resolution, with 0 or NaN where there are none.
+        `refine` moves depth edges onto the photo's.
+        """
+        return self.shoot(image, focal, **options).corrected(known).develop(refine)
+
+    def shoot(
+        self,
+        image: PhotoLike | Photo,
+        focal: Focal | None = None,
+        *,
+        camera: CameraLike = None,
+        rotate: int = 0,
+        guides: Maps | None = None,
+    ) -> Shot:
+        """Runs the network on one photo.
 
         `focal`, in pixels of the photo or as a 35 mm equivalent such as "26mm", or else `camera`, overrides EXIF.
         With none of the three, the training camera's view is assumed, and the result's camera says so.
-        `refine` moves depth edges onto the photo's.
+        `rotate` is the degrees clockwise that make the photo upright. All that is given with it lies as it does.
         `guides` holds 8-bit "labels" and "edges", for a model that was trained on guides from files.
         """
-        photo = image if isinstance(image, Photo) else read_photo(image)
+        photo, turns = image if isinstance(image, Photo) else read_photo(image), turns_of(rotate)
         view = self.view(photo.pixels.shape[:2], photo.focal if focal is camera is None else focal, camera)
+        for _ in range(turns):
+            view = View.of(self.framing, view.size[::-1], view.camera.turned(view.size))
         self.check_guides(bool(guides))
         given = {name: check_map(np.asarray(guides.get(name)), f"guides[{name!r}]") for name in GUIDES if guides}
-        given = {name: x[None] for name, x in resize_maps(given, view.shape).items()}
-        maps = view.predict(
-            photo.pixels,
-            lambda inputs: jax.device_get((self._batcher or self.network)(inputs | given)),
-            shrink=lambda pixels, shape: resize_photo(pixels, shape)[None],
-            enlarge=lambda x, size: x[0] if refine else resize_prediction(x[0], size),
-        )
-        depth = maps.pop("depth")
-        if refine:
-            depth = refining.refine(depth, photo.pixels)
-            maps = {name: resize_prediction(x, view.size) for name, x in maps.items()}
-        return Prediction(depth, view.camera, maps)
+        given = resize_maps({name: np.rot90(x, -turns) for name, x in given.items()}, view.shape)
+        pixels = np.rot90(photo.pixels, -turns)
+        inputs = {name: x[None] for name, x in (given | {"image": resize_photo(pixels, view.shape)}).items()}
+        maps = view.run(inputs["image"], lambda x: jax.device_get((self._batcher or self.network)(x | inputs)))
+        return Shot(pixels, inputs["image"][0], view, turns, {name: x[0] for name, x in maps.items()})
 
-    def apply(self, images: Shaped[Array, "b h w 3"], focal: Focal | None = None) -> Float[Array, "b h w"]:
+    def stream(
+        self,
+        focal: Focal | None = None,
+        *,
+        size: Size = (480, 640),
+        smooth: bool = True,
+        refine: bool = False,
+        **options: Any,
+    ) -> Stream:
+        """For a camera's frames in turn, with the `options` of `shoot`. It compiles now, for frames of `size`."""
+        stream = Stream(functools.partial(self.shoot, focal=focal, **options), smooth=smooth, refine=refine)
+        stream.warm_up(getattr(options.get("camera"), "size", None) or size)
+        return stream
+
+    def apply(
+        self, images: Shaped[Array, "b h w 3"], focal: Focal | None = None, known: Array | None = None
+    ) -> Float[Array, "b h w"]:
         """The call as a pure function of uint8 or floats, for your own `jit`, `vmap` or `grad`. `focal` is static."""
-        return self.maps(images, focal)["depth"]
+        return self.maps(images, focal, known)["depth"]
 
-    def maps(self, images: Shaped[Array, "b h w 3"], focal: Focal | None = None) -> Arrays:
+    def maps(self, images: Shaped[Array, "b h w 3"], focal: Focal | None = None, known: Array | None = None) -> Arrays:
         """As `apply`, with the model's further maps beside "depth"."""
         self.check_guides(False)
         _check_batch(images)
-        network = functools.partial(run_network, self.model, self.inputs, self.variables)
         view = self.view((images.shape[1], images.shape[2]), focal)
-        return view.predict(images, network, view.in_8_bits(shrink) if images.dtype == jnp.uint8 else shrink, enlarge)
+        inputs = (view.in_8_bits(shrink) if images.dtype == jnp.uint8 else shrink)(images, view.shape)
+        maps = view.run(inputs, functools.partial(run_network, self.model, self.inputs, self.variables))
+        if known is not None:
+            if known.shape[:1] != images.shape[:1]:
+                raise UserError(f"The known depth has shape {known.shape}; expected a map for each of the images.")
+            check_shape(known[0], view.size)
+            maps = jax.vmap(correction.correct_by_map)(maps, jnp.asarray(known))
+        return view.enlarged(maps, enlarge)
 
     def view(self, size: Size, focal: Focal | None = None, camera: CameraLike = None) -> View:
         if focal is not None and camera is not None:
@@ -167,7 +191,7 @@ class Predictor:
     def check_output(self, name: str) -> None:
         inputs = blank_inputs(self.inputs, self.framing.size)
         if name not in jax.eval_shape(functools.partial(run_network, self.model, self.inputs), self.variables, inputs):
-            raise UserError(f"This model gives no {name} map. Leave it out of --save.")
+            raise UserError(f"This model gives no {name} map. Choose one that does, such as general-tiny.")
 
     def check_guides(self, given: bool) -> None:
         if self.needs_guides and not given:

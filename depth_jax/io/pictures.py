@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from depth_jax.camera import SKY
 from depth_jax.io.files import PathLike, write_bytes
 from depth_jax.io.images import Depth, Pixels, resize_photo, resize_prediction, resize_truth
 from depth_jax.io.opencv import cv2
@@ -18,9 +19,9 @@ _COLORS[0] = 96  # Holes.
 
 
 def depth_range(depth: Depth) -> Range:
-    """Metres that span all but the outliers."""
+    """Metres that span all but the outliers and the sky."""
     step = max(min(depth.shape) // 128, 1)
-    valid = depth[::step, ::step][depth[::step, ::step] > 0]
+    valid = (sample := depth[::step, ::step])[(sample > 0) & (sample != SKY)]
     near, far = np.percentile(valid, (1, 99)) if valid.size else (1.0, 10.0)
     return float(near), float(max(far, near * 1.05))
 

@@ -32,10 +32,16 @@ def family_of(config: ConfigDict) -> Family:
     return MODELS[name]
 
 
-def build_model(config: ConfigDict, *, path: Kernels = "auto", dtype: DType | None = None) -> nn.Module:
-    """The module that `config` describes. By default it takes this device's fast path."""
-    model, _ = _section(config), family_of(config)
-    settings = {"config": model, "kernels": usable_kernels(path), "dtype": dtype or runtime.best_dtype()}
+def build_model(
+    config: ConfigDict, *, path: Kernels = "auto", dtype: DType | None = None, product_dtype: DType | None = None
+) -> nn.Module:
+    """The module that `config` describes. By default it takes this device's fast path.
+
+    `product_dtype` replaces `dtype` in any part that is mostly large matrix products, as a transformer is.
+    """
+    model, _, dtype = _section(config), family_of(config), dtype or runtime.best_dtype()
+    settings = {"config": model, "kernels": usable_kernels(path), "dtype": dtype}
+    settings["product_dtype"] = product_dtype or dtype
     return MODELS.bind(model.name, model.options, **settings)()
 
 

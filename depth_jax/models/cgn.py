@@ -25,6 +25,7 @@ ENCODERS.register("resnet50")(encoders.ResNet)
 ENCODERS.register("resnet152")(partial(encoders.ResNet, blocks=(3, 8, 36, 3)))
 ENCODERS.register("densenet161")(encoders.DenseNet)
 ENCODERS.register("dinov2_small", tokens=True)(encoders.DINOv2)
+ENCODERS.register("dinov2_large", tokens=True)(partial(encoders.DINOv2, width=1024, heads=16, taps=(12, 18, 24)))
 
 UPSAMPLERS.register("csr")(CSR)
 UPSAMPLERS.register("bilinear")(upsamplers.Bilinear)
@@ -50,8 +51,12 @@ def reference_twin(config: ConfigDict) -> Any:
     return reference.build(config.to_dict() | {"twins": twins})
 
 
-@MODELS.register("cgn", twin=reference_twin, fold=fold, encoder=operator.attrgetter("encoder"))
-def cgn(config: ConfigDict, kernels: Kernels, dtype: DType) -> CGN:
+def inputs(config: ConfigDict) -> tuple[str, ...]:
+    return ("focal",) if config.camera else ()
+
+
+@MODELS.register("cgn", twin=reference_twin, inputs=inputs, fold=fold, encoder=operator.attrgetter("encoder"))
+def cgn(config: ConfigDict, kernels: Kernels, dtype: DType, product_dtype: DType) -> CGN:
     sizes = config.upsampler.to_dict()
     upsampler = UPSAMPLERS.bind(sizes.pop("name"), sizes.pop("options"), kernels=kernels, **sizes)()
     settings: dict[str, Any] = {f"tail_{name}": x for name, x in config.tail.items()} | {
@@ -61,8 +66,14 @@ def cgn(config: ConfigDict, kernels: Kernels, dtype: DType) -> CGN:
     settings |= {name: config[name] for name in ("width", "skips", "unet_hidden")}
     decoder, neck = DECODERS.bind(config.decoder, config.decoder_options, **settings)(), None
     if ENCODERS[config.encoder].tokens:
-        neck = TokenNeck(config.width, finest_to=max(getattr(decoder, "skips", ()), default=0), kernels=kernels)
-    head: Any = choose("model.head", config.head, {"paper": PaperHead, "log": LogHead})(kernels=kernels)
+        finest_to = max(getattr(decoder, "skips", ()), default=0)
+        neck, dtype = TokenNeck(config.width, finest_to=finest_to, dtype=dtype, kernels=kernels), product_dtype
+    elif config.camera:
+        raise UserError(f"model.camera is for encoders such as dinov2_small; set it to False for {config.encoder}.")
+    if config.maps and config.head != "log":
+        raise UserError("model.maps needs model.head=log.")
+    heads = {"paper": PaperHead(kernels=kernels), "log": LogHead(tuple(config.maps), kernels=kernels)}
+    head: Any = choose("model.head", config.head, heads)
     return CGN(build_encoder(config, kernels=kernels, dtype=dtype), decoder, head, neck)
 
 

@@ -22,7 +22,7 @@ from depth_jax.models.pretrained import PRETRAINED, Backbone, fit_pretrained, re
 from depth_jax.models.registry import Unregistered
 from depth_jax.models.tensors import check_tensors, flatten, is_backbone, read_tensors, unflatten
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "model.safetensors"
 SHIPPED = Path(__file__).parents[1] / "shipped"
 
@@ -75,7 +75,7 @@ class TrainedModel:
             cause = error if isinstance(error, UserError) else "Its metadata is missing or damaged."
             raise UserError(f"{path} is not a depth-jax model file that this release can open. {cause}") from error
         if "backbone" in card:
-            backbone = Backbone(**card["backbone"]).download("The model indoor-tiny needs no download.")
+            backbone = Backbone(**card["backbone"]).download("The model general-tiny needs no download.")
             pretrained = read_pretrained(pretrained_encoder(config), backbone)
             tensors |= fit_pretrained(pretrained, expected) if expected else pretrained
         if expected:

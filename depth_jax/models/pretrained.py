@@ -110,6 +110,9 @@ PRETRAINED: dict[str, tuple[Backbone, Rules]] = {
     "dinov2_small": (
         Backbone("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056",
                  "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1"), _DINOV2),
+    "dinov2_large": (
+        Backbone("facebook/dinov2-large", "47b73eefe95e8d44ec3623f8890bd894b6ea2d6c",
+                 "399fba97a95f22c36834418bc69373364a99af3a1153da1c0fb31db567c92e23"), _DINOV2),
 }  # fmt: skip
 
 

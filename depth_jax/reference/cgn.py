@@ -1,6 +1,6 @@
 """The Cocktail Glass Network and its U-Net baselines."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -17,16 +17,22 @@ def _layer(inputs: int, hidden: int, outputs: int, size: int) -> nn.Module:
 
 
 class Neck(nn.Module):
-    def __init__(self, inputs: int, width: int, finest_to: int) -> None:
+    def __init__(self, inputs: int, width: int, finest_to: int, camera: bool) -> None:
         super().__init__()
+        self.camera = nn.Conv2d(3, width, 1, bias=False) if camera else None
         self.reduce, self.mix0, self.mix1 = conv_norm(inputs, width), *(inverted(width, 512, width) for _ in range(2))
         self.details = [stride for stride in (2, 4, 8) if stride <= finest_to]
         self.widths = {1: 3, 2: 16, 4: 24, 8: 32, 16: width}
         for stride in self.details:
             self.add_module(f"detail{stride}", conv_norm(self.widths[stride // 2], self.widths[stride], 3, 2))
 
-    def forward(self, image: Tensor, tokens: Tensor) -> Maps:
+    def forward(self, image: Tensor, tokens: Tensor, focal: Any) -> Maps:
         x = self.reduce(tokens)
+        if self.camera:
+            (height, width), fx, fy = image.shape[2:], focal[:, 0, None, None], focal[:, 1, None, None]
+            u, v = (torch.arange(8, side, 16).to(focal) - side / 2 for side in (width, height))
+            zoom = torch.log(torch.sqrt(fx * fy / (height * width)))
+            x = x + self.camera(8 * torch.stack(torch.broadcast_tensors(u.abs() / fx, v[:, None] / fy, zoom), 1))
         x = x + self.mix0(x)
         maps, detail = {16: x + self.mix1(x)}, (4 * image - 2).to(x.dtype)
         for stride in self.details:
@@ -38,6 +44,7 @@ class Decoder(nn.Module):
     def __init__(self, widths: Mapping[int, int], config: Mapping[str, Any]) -> None:
         super().__init__()
         width, tail = config["width"], config["tail"]
+        self.shuffle = nn.PixelShuffle(2)
         self.stem = separable(widths[32], width) if 32 in widths else None
         self.skips, self.is_unet = config["skips"], {"cocktail": False, "unet": True}[config["decoder"]]
         if self.is_unet:
@@ -56,7 +63,7 @@ class Decoder(nn.Module):
             for stride in (8, 4, 2):
                 x = F.interpolate(getattr(self, f"up{stride}")(x), scale_factor=2) + maps[stride]
         else:
-            skips = [maps[2] if stride == 2 else F.pixel_shuffle(maps[4], 2) for stride in self.skips]
+            skips = [maps[2] if stride == 2 else self.shuffle(maps[4]) for stride in self.skips]
             x = torch.cat([self.upsampler(x).to(x.dtype), *skips], 1)
         return self.tail(x)
 
@@ -64,16 +71,23 @@ class Decoder(nn.Module):
 class Head(nn.Module):
     """Runs in its parameters' precision. `enlarge_last` is a faster order of the same function, for benchmarks."""
 
-    def __init__(self, inputs: int, kind: str) -> None:
+    def __init__(self, inputs: int, kind: str, maps: Sequence[str]) -> None:
         super().__init__()
         self.project = conv_norm(inputs, 1) if kind == "paper" else nn.Conv2d(inputs, 1, 1)
+        self.error, self.sky = (nn.Conv2d(inputs, 1, 1) if name in maps else None for name in ("error", "sky"))
         self.kind, self.enlarge_last = kind, False
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor | dict[str, Tensor]:
+        def enlarged(layer: nn.Module) -> Tensor:
+            return F.interpolate(layer(x), scale_factor=2, mode="bilinear").squeeze(1)
+
         x = x.to(next(self.parameters()).dtype)
         with torch.autocast(x.device.type, enabled=False):
             if self.kind == "log":
-                return torch.exp(0.3 * F.interpolate(self.project(x), scale_factor=2, mode="bilinear") + 1)[:, 0]
+                maps = {"depth": torch.exp(0.3 * enlarged(self.project) + 1)}
+                maps |= {"error": torch.exp(enlarged(self.error) - 2)} if self.error else {}
+                maps |= {"sky": torch.sigmoid(4 * enlarged(self.sky) - 3)} if self.sky else {}
+                return maps if len(maps) > 1 else maps["depth"]
             if self.enlarge_last:
                 return F.interpolate(self.project(x), scale_factor=2)[:, 0]
             return self.project(F.interpolate(x, scale_factor=2))[:, 0]
@@ -90,11 +104,11 @@ class CGN(nn.Module):
         )
         if 32 not in self.encoder.widths:
             finest_to = 8 if config["decoder"] == "unet" else max(config["skips"], default=0)
-            self.neck = Neck(self.encoder.widths[16], config["width"], finest_to)
+            self.neck = Neck(self.encoder.widths[16], config["width"], finest_to, config.get("camera", False))
         widths = (self.neck or self.encoder).widths
         self.decoder = twins["decoder"](widths) if "decoder" in twins else Decoder(widths, config)
-        self.head = Head(config["tail"]["features"], config["head"])
+        self.head = Head(config["tail"]["features"], config["head"], config.get("maps", ()))
 
-    def forward(self, image: Tensor) -> Tensor:
+    def forward(self, image: Tensor, focal: Tensor | None = None) -> Tensor | dict[str, Tensor]:
         maps = self.encoder(image)
-        return self.head(self.decoder(self.neck(image, maps[16]) if self.neck else maps))
+        return self.head(self.decoder(self.neck(image, maps[16], focal) if self.neck else maps))

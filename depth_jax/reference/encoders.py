@@ -178,15 +178,15 @@ class TransformerLayer(nn.Module):
         return x + self.gain2 * self.fc2(F.gelu(self.fc1(self.norm2(x))))
 
 
-class DINOv2Small(Encoder):
-    def __init__(self, rank: int) -> None:
+class DINOv2(Encoder):
+    def __init__(self, rank: int, width: int, taps: tuple[int, ...]) -> None:
         super().__init__()
-        self.widths = {16: 5 * 384}
-        self.embed, self.norm = nn.Linear(14 * 14 * 3, 384), nn.LayerNorm(384, 1e-6)
-        self.class_token = nn.Parameter(torch.zeros(1, 1, 384))
-        self.positions = nn.Parameter(torch.zeros(1, 1 + 37 * 37, 384))
-        for i in range(12):
-            self.add_module(f"layer{i}", TransformerLayer(384, rank))
+        self.widths, self.taps = {16: (len(taps) + 1) * width}, taps
+        self.embed, self.norm = nn.Linear(14 * 14 * 3, width), nn.LayerNorm(width, 1e-6)
+        self.class_token = nn.Parameter(torch.zeros(1, 1, width))
+        self.positions = nn.Parameter(torch.zeros(1, 1 + 37 * 37, width))
+        for i in range(taps[-1]):
+            self.add_module(f"layer{i}", TransformerLayer(width, rank))
 
     def forward(self, image: Tensor) -> Maps:
         h, w = image.shape[2] // 16, image.shape[3] // 16
@@ -196,9 +196,9 @@ class DINOv2Small(Encoder):
         x = torch.cat([self.class_token.expand(x.shape[0], 1, -1), x], 1)
         x = x + torch.cat([self.positions[:, :1], grid.flatten(2).mT], 1)
         taps = []
-        for i in range(12):
+        for i in range(self.taps[-1]):
             x = getattr(self, f"layer{i}")(x)
-            if i % 3 == 2:
+            if i + 1 in self.taps:
                 taps.append(self.norm(x))
         x = torch.cat([*(tap[:, 1:] for tap in taps), taps[-1][:, :1].expand(-1, h * w, -1)], 2)
         return {16: x.mT.unflatten(2, (h, w))}
@@ -214,5 +214,6 @@ def make_encoder(name: str, rank: int = 0, top: bool = True) -> Encoder:
         "resnet50": lambda: ResNet((3, 4, 6, 3)),
         "resnet152": lambda: ResNet((3, 8, 36, 3)),
         "densenet161": lambda: DenseNet161(),
-        "dinov2_small": lambda: DINOv2Small(rank),
+        "dinov2_small": lambda: DINOv2(rank, 384, (3, 6, 9, 12)),
+        "dinov2_large": lambda: DINOv2(rank, 1024, (12, 18, 24)),
     }[name]()

@@ -65,24 +65,29 @@ def updates(run: Run, state: TrainState, cache: PathLike) -> Iterator[Update]:
     else:
         tables = [table()] * len(shapes)
 
-    def compile_step(shape: Size) -> Any:
-        rows = tables[shapes.index(shape)].fetch(np.zeros(jax.device_count(), int))
+    def compile_step(step: int) -> Any:
+        rows = tables[turn := step % len(shapes)].fetch(np.zeros(jax.device_count(), int))
         batch = {name: jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype, sharding=split) for name, x in rows.items()}
-        step = jit_step(run.task, None if config.train.cached_views else shape).lower(state, batch, teacher).compile()
-        _check_memory(step)
-        return step
+        jitted = jit_step(run.task.at(step), None if config.train.cached_views else shapes[turn])
+        _check_memory(compiled := jitted.lower(state, batch, teacher).compile())
+        return compiled
 
-    compiled = {shape: compile_step(shape) for shape in dict.fromkeys(shapes)}
-    streams = [
-        batches(tables[turn], size, seed=len(shapes) * config.seed + turn, start=len(range(turn, start, len(shapes))))
-        for turn in range(len(shapes))
-    ]
+    def kind(step: int) -> tuple[Size, bool]:
+        return shapes[step % len(shapes)], run.task.at(step).frozen_statistics
 
-    def update(turn: int) -> Update:
-        batch = next(streams[turn])
-        return lambda state: compiled[shapes[turn]](state, batch, teacher)
+    def stream(turn: int) -> Iterator[Batch]:
+        weights = None if config.train.cached_views else run.weights(shapes[turn])
+        seed, taken = len(shapes) * config.seed + turn, len(range(turn, start, len(shapes)))
+        return batches(tables[turn], size, seed=seed, start=taken, weights=weights)
 
-    return (update(step % len(shapes)) for step in itertools.count(start))
+    examples = {kind(step): step for step in range(start, config.train.steps)}
+    compiled, streams = {key: compile_step(step) for key, step in examples.items()}, [*map(stream, range(len(shapes)))]
+
+    def update(step: int) -> Update:
+        batch = next(streams[step % len(shapes)])
+        return lambda state: compiled[kind(step)](state, batch, teacher)
+
+    return map(update, itertools.count(start))
 
 
 @contextlib.contextmanager
@@ -118,7 +123,8 @@ def _views(
         views = task.views(records, teacher, key, shape)
         return task.encoded(state.tensors, views) if "encoder" in config.train.freeze else views
 
-    for index, records in enumerate(batches(table(), config.train.batch_size, seed=config.seed + turn)):
+    stream = batches(table(), config.train.batch_size, seed=config.seed + turn, weights=run.weights(shape))
+    for index, records in enumerate(stream):
         yield make(state, records, teacher, index)
 
 

@@ -74,10 +74,9 @@ def _begin(run: Run, book: Logbook, step: int) -> None:
     facts |= {"device": jax.devices()[0].device_kind, "devices": jax.device_count()}
     book.note_environment(facts := facts | {"dtype": np.dtype(runtime.best_dtype()).name})
     logger.info("Computing in %(dtype)s on %(devices)d x %(device)s, on the %(path)s path.", facts)
-    logger.info(
-        "Training on %(frames)d frames of %(name)s; %(held_out)d held out (%(held_out_by)s).", run.about["data"]
-    )
-    logger.info("%s", run.cameras)
+    for part in run.sets:
+        logger.info("Training on %(frames)d frames of %(name)s; %(held_out)d held out (%(held_out_by)s).", part.about)
+        logger.info("%s", part.split.dataset.cameras)
     if step:
         logger.info("Resuming from step %d, towards step %d.", step, config.train.steps)
     elif run.held_out and run.starts:

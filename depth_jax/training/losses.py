@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 from ml_collections import ConfigDict
 
+from depth_jax.data import sky
 from depth_jax.evaluation.metrics import similarity
 from depth_jax.models import LOSSES
 from depth_ops import BATCH_AXIS, replicas
@@ -48,8 +49,7 @@ def log_gradient(prediction: Depths, target: Depths, *, gradient_weight: float =
     """Half scale-invariant log error (Eigen et al., 2014), plus its gradients at four scales (Li and Snavely, 2018)."""
     chex.assert_equal_shape([prediction, target])
     valid = target > 0
-    # Holes go before the logarithm: masking afterwards leaves NaN gradients.
-    e = jnp.log(jnp.where(valid, jnp.maximum(prediction, 1e-3), 1.0) / jnp.where(valid, target, 1.0))
+    e = _log_error(prediction, target)
     spread = masked_mean(jnp.square(e), valid, (1, 2)) - 0.5 * jnp.square(masked_mean(e, valid, (1, 2)))
     loss = masked_mean(jnp.sqrt(jnp.maximum(spread, 1e-12)), valid.any((1, 2)))
     for stride in (1, 2, 4, 8):
@@ -62,6 +62,28 @@ def log_gradient(prediction: Depths, target: Depths, *, gradient_weight: float =
 @LOSSES.register("mse")
 def _mse_of_model(prediction: Depths, target: Depths, *, config: ConfigDict) -> Scalar:
     return mse(prediction, target, max_depth=config.model.max_depth)
+
+
+def error_loss(error: Depths, prediction: Depths, target: Depths) -> Scalar:
+    """A Laplace likelihood, least where `error` is the mean |ln(prediction / target)|. It leaves depth alone."""
+    real = jax.lax.stop_gradient(jnp.abs(_log_error(prediction, target)))
+    return _mean_of_images(real / error + jnp.log(error), target > 0)
+
+
+def sky_loss(probability: Depths, labels: Depths, target: Depths) -> Scalar:
+    """Cross-entropy against a record's map of the sky. Whatever has a depth is solid."""
+    right = jnp.where((labels == sky.SKY) & (target == 0), probability, 1 - probability)
+    return _mean_of_images(-jnp.log(right + 1e-7), (labels != sky.UNKNOWN) | (target > 0))
+
+
+def _mean_of_images(x: Depths, valid: Bool[Array, "b h w"]) -> Scalar:
+    """An image with a few readings counts as much as one that is full of them."""
+    return masked_mean(masked_mean(x, valid, (1, 2)), valid.any((1, 2)))
+
+
+def _log_error(prediction: Depths, target: Depths) -> Depths:
+    # Holes go before the logarithm: masking afterwards leaves NaN gradients.
+    return jnp.log(jnp.where(target > 0, jnp.maximum(prediction, 1e-3), 1.0) / jnp.where(target > 0, target, 1.0))
 
 
 def ssim(x: Depths, y: Depths, *, valid: Bool[Array, "b h w"], data_range: float) -> Depths:

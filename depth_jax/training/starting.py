@@ -18,13 +18,17 @@ from depth_jax.training.run import Run
 
 logger = logging.getLogger(__name__)
 
+ADDED = "error", "sky", "camera"  # Layers that a trained model may gain, by `model.maps` and `model.camera`.
+
 
 def given_weights(run: Run) -> Tensors:
     """All that exist before training begins. Whatever is wrong with them is found here."""
     config = run.task.config
     expected, tensors = flatten(variable_shapes(config)), Tensors()
     if run.init:
-        check_tensors(tensors := flatten(run.init.variables), expected, config.init)
+        tensors = flatten(run.init.variables)
+        is_new = [name for name in expected if name not in tensors and name.split("/")[-2] in ADDED]
+        check_tensors(tensors, {name: x for name, x in expected.items() if name not in is_new}, config.init)
         return tensors
     if (encoder := pretrained_encoder(config.model)) and config.model.pretrained != "none":
         path = find_pretrained(encoder, config.model.pretrained)
@@ -49,7 +53,7 @@ def staged_weights(run: Run, folder: epath.Path, train: Callable[[ConfigDict, ep
 
 def measure_gain(run: Run) -> float | None:
     """What calibrates a starting model, so that learning need not spend its steps on the scale."""
-    if not run.init or run.task.objective:
+    if not (run.init and run.is_fine_tuning):
         return None
     gain = run.calibrated(run.model(run.init.variables)).framing.gains[0] / run.task.framing.gains[0]
     check_scale(gain, f"{run.task.config.init} predicts")

@@ -21,7 +21,7 @@ from depth_jax.inference.predictor import Predictor
 from depth_jax.models import Tensors, Variables, family_of, flatten, unflatten
 from depth_jax.models.building import as_maps, initialize, input_names
 from depth_jax.models.registry import LOSSES, Objective
-from depth_jax.training import losses  # noqa: F401  They register themselves.
+from depth_jax.training import losses
 from depth_jax.training.parts import encoder_maps, in_inference_mode, split_frozen
 from depth_jax.training.step import TrainState, make_optimizer, train_step
 from depth_jax.training.teacher import hint_loss, label, view_of
@@ -39,6 +39,7 @@ class Task:
     framing: Framing
     max_depth: float
     teacher: Predictor | None = None
+    frozen_statistics: bool = False
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
@@ -56,6 +57,11 @@ class Task:
     def frozen(self) -> tuple[str, ...]:
         stages = [part for part, stage in family_of(self.config).stages(self.config).items() if stage.frozen]
         return *self.config.train.freeze, *stages, *(self.objective.frozen if self.objective else ())
+
+    def at(self, step: int) -> "Task":
+        """The task as it is once so many steps have been taken."""
+        options = self.config.train
+        return dataclasses.replace(self, frozen_statistics=step >= (1 - options.freeze_statistics) * options.steps)
 
     def canvas(self, shape: Size) -> Size:
         """The resolution at which views are drawn: the student's, or the teacher's if that is higher."""
@@ -80,7 +86,9 @@ class Task:
             labels = label(self.teacher, teacher_variables, views, shape, self.framing, bool(self.hints))
         images = jax.image.resize(views["image"], (len(views["image"]), *shape, 3), "bilinear", precision=None)
         maps = {name: jax.image.resize(x, (len(x), *shape), "nearest") for name, x in views.items() if x.ndim == 3}
-        return views | maps | labels | {"image": augment.recolor(color_key, images, options)}
+        images = augment.recolor(color_key, images, options)
+        images = augment.veil(jax.random.fold_in(color_key, 1), images, options.veil)
+        return views | maps | labels | {"image": images}
 
     def encoded(self, tensors: Tensors, views: Batch) -> Batch:
         """`views` with the maps of a frozen `encode` added, so that `loss` need not run it."""
@@ -91,12 +99,13 @@ class Task:
     def loss(self, tensors: Tensors, views: Batch, key: Array) -> tuple[Array, Tensors]:
         """Also gives the variables that the model changed, such as running statistics."""
         cached = {int(name.removeprefix("encoded")): x for name, x in views.items() if name.startswith("encoded")}
+        mutable = nn.DenyList(("params", "batch_stats") if self.frozen_statistics else "params")
         with in_inference_mode(self.frozen), encoder_maps(optax.tree.cast(cached, runtime.best_dtype())) as features:
-            output, changed = self._apply(tensors, views, train=True, mutable=nn.DenyList("params"), rngs=key)
+            output, changed = self._apply(tensors, views, train=True, mutable=mutable, rngs=key)
         sown, changed = changed.get("intermediates", {}), {n: x for n, x in flatten(changed).items() if n in tensors}
         if self.objective:
             return self.objective.loss(output, views), changed
-        depth_loss = functools.partial(self._depth_loss, as_maps(output))
+        depth_loss = functools.partial(self._depth_loss, maps := as_maps(output))
         loss = depth_loss(views["depth"])
         if self.config.stages.joint and "coarse_depth" in sown:
             loss += self._depth_loss(as_maps(sown["coarse_depth"][0]), views["depth"])
@@ -105,6 +114,10 @@ class Task:
             loss = (1 - weight) * loss + weight * depth_loss(views["teacher_depth"])
         if self.hints:
             loss += self.hints * hint_loss(features[max(features)], views["teacher_features"], tensors[PROBE])
+        if "error" in self.config.model.maps:
+            loss += self.config.loss.error_weight * losses.error_loss(maps["error"], maps["depth"], views["depth"])
+        if "sky" in self.config.model.maps:
+            loss += self.config.loss.sky_weight * losses.sky_loss(maps["sky"], views["sky"], views["depth"])
         return loss, changed
 
     def step(

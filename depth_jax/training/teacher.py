@@ -24,7 +24,9 @@ def label(teacher: Predictor, variables: Variables, views: Batch, shape: Size, s
         return run_network(teacher.model, teacher.inputs, variables, inputs | {"focal": focal})
 
     with encoder_maps() as maps:
-        depth = view_of(teacher, shape, student).predict(views["image"], network, shrink, shrink)["depth"]
+        output = (view := view_of(teacher, shape, student)).run(shrink(views["image"], view.shape), network)
+    is_sky = shrink(output["sky"], shape) > 0.5 if "sky" in output else False
+    depth = jnp.where(is_sky, 0, shrink(output["depth"], shape))
     labels = {"teacher_features": shrink(maps[max(maps)], (shape[0] // STRIDE, shape[1] // STRIDE))} if hints else {}
     return labels | {"teacher_depth": depth / student.gain(shape)}
 

@@ -2,18 +2,21 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import jax
 import numpy as np
 
 from depth_jax.data.frames import spread
+from depth_jax.evaluation.calibration import with_calibrated_error
+from depth_jax.evaluation.protocols import Predict
 from depth_jax.evaluation.scoring import Scores, from_model, score
 from depth_jax.inference.predictor import Predictor
 from depth_jax.io import pictures
 from depth_jax.io.images import Pixels
 from depth_jax.models import TrainedModel
-from depth_jax.training.run import MOST_HELD_OUT, Run
+from depth_jax.training.run import Run
+from depth_jax.training.sets import MOST_HELD_OUT, TrainingSet
 from depth_jax.training.step import TrainState
 
 logger = logging.getLogger(__name__)
@@ -37,15 +40,26 @@ def validate(run: Run, trained: TrainedModel) -> tuple[Scores, Pixels]:
     if run.task.objective:
         return run.task.objective.score(trained, run.held_out)
     models = ({"before": run.starts["before"]} if run.starts else {}) | {"model": trained}
-    columns, shown = [from_model(Predictor(x, specialize=False)) for x in models.values()], spread(run.held_out, 4)
+    columns = [from_model(Predictor(x, specialize=False)) for x in models.values()]
+    shown = [example for part in run.sets for example in spread(part.held_out, 4)]
     rows = [(example.image, example.depth, *(predict(example) for predict in columns)) for example in shown]
-    return score(columns[-1], run.held_out), pictures.comparison(rows, [x.name for x in shown], list(models))
+    return _score(run, lambda _: columns[-1]), pictures.comparison(rows, [x.name for x in shown], list(models))
+
+
+def _score(run: Run, predict: Callable[[TrainingSet], Predict]) -> Scores:
+    """Of several sets, each has its scores under "sets", and counts alike in the means."""
+    each = {part.split.name: score(predict(part), part.held_out) for part in run.sets if part.held_out}
+    first = next(iter(each.values()))
+    if not run.task.config.data.sets:
+        return first
+    totals = {key: sum(scores[key] for scores in each.values()) for key in first}
+    return {key: x if isinstance(x, int) else x / len(each) for key, x in totals.items()} | {"sets": each}
 
 
 def choose_model(run: Run, state: TrainState) -> tuple[TrainedModel, dict[str, Scores], Pixels | None]:
     """The best of a checkpoint, the starting model and blends of the two; its rivals' scores; and its picture."""
     trained, name = run.trained(state), f"step {int(state.step)}"
-    if not run.task.objective and (run.has_several_shapes or (run.init and not run.held_out)):
+    if not run.task.objective and (run.has_several_shapes or (run.is_fine_tuning and not run.held_out)):
         trained = run.calibrated(trained)
     if not run.held_out:
         return trained, {}, None
@@ -58,20 +72,22 @@ def choose_model(run: Run, state: TrainState) -> tuple[TrainedModel, dict[str, S
     best = min(results, key=lambda name: error(run, results[name][0]))
     scores = {"validation": results[best][0]} | {name: results[name][0] for name in run.starts}
     if not run.task.objective:
-        mean = _mean_depth_map(run)
-        scores["mean_depth_map"] = score(lambda _: mean, run.held_out)
+        scores["mean_depth_map"] = _score(run, _mean_depth_map)
+    if "error" in run.task.config.model.maps:
+        candidates[best] = with_calibrated_error(candidates[best], [part.held_out for part in run.sets])
     kept = {"before": "the starting model", "rescaled": "the starting model, rescaled"}.get(best, best)
     why = "although it failed to beat the mean depth map" if has_failed(scores) else "the best on the held-out frames"
     logger.log(logging.WARNING if has_failed(scores) else logging.INFO, "Keeping %s, %s.", kept, why)
     return candidates[best], scores, results[best][1]
 
 
-def _mean_depth_map(run: Run) -> np.ndarray:
+def _mean_depth_map(part: TrainingSet) -> Predict:
     """Each pixel's mean over the training frames, or the overall mean where none has a reading."""
-    total = count = np.zeros(run.records[0]["depth"].shape, np.float32)
-    for record in map(run.records.__getitem__, spread(range(len(run.records)), MOST_HELD_OUT)):
+    total = count = np.zeros(part.records[0]["depth"].shape, np.float32)
+    for record in map(part.records.__getitem__, spread(range(len(part.records)), MOST_HELD_OUT)):
         total, count = total + record["depth"] * np.float32(record["depth_unit"]), count + (record["depth"] > 0)
-    return np.where(count > 0, total / np.maximum(count, 1), total.sum() / max(count.sum(), 1))
+    mean = np.where(count > 0, total / np.maximum(count, 1), total.sum() / max(count.sum(), 1))
+    return lambda _: mean
 
 
 def has_failed(scores: Mapping[str, Scores]) -> bool:

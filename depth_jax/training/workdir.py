@@ -1,6 +1,7 @@
 """A run's folder: whose it is, and its checkpoints."""
 
 import contextlib
+import fnmatch
 import json
 import math
 import operator
@@ -27,7 +28,7 @@ VERSION_1_FIELDS = "step", "learnt", "held", "optimizer"  # Its checkpoints' nam
 # These may differ when a run resumes, since the weights do not depend on them.
 INCIDENTAL = (
     *("train/checkpoint_every", "train/log_every", "train/validate_every", "train/profile_steps"),
-    *("data/path", "data/split_file", "data/guides", "train/kernels", "format_version"),
+    *("data/path", "data/split_file", "data/guides", "data/sky", "data/sets/*/path", "train/kernels", "format_version"),
 )
 
 
@@ -151,11 +152,15 @@ def _record(path: epath.Path, settings: dict[str, Any]) -> None:
     write_text(record, text)
 
 
+def _is_incidental(key: str) -> bool:
+    return any(fnmatch.fnmatchcase(key.removeprefix("config/"), pattern) for pattern in INCIDENTAL)
+
+
 def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     # A setting that is newer than the run had its default.
     old, new = flatten({"config": json.loads(json.dumps(DEFAULTS))}) | flatten(old), flatten(new)
     old = {key: None for key in new if key.startswith("config/")} | old
     old["config/train/steps"] = max(x["config/train/steps"] for x in (old, new))  # A run may be extended.
-    changed = [key for key in old if old[key] != new.get(key) and key.removeprefix("config/") not in INCIDENTAL]
+    changed = [key for key in old if old[key] != new.get(key) and not _is_incidental(key)]
     plainly = {"data/photos_and_depth": "its photos or depth maps have changed"}
     return [plainly.get(key, f"{key.replace('/', '.')} was {old[key]!r}, not {new.get(key)!r}") for key in changed]

@@ -60,4 +60,4 @@ def _is_outweighed(shape: tuple[int, ...], layer: Layer) -> bool:
 def _is_faster_in_bfloat16(layer: Layer) -> bool:
     """With an instruction for them, XLA's large bfloat16 products outrun any in float32, if they sum in float32."""
     is_large_product = layer.kernel.shape[:-2] == (1, 1) and layer.stride == 1 and min(layer.kernel.shape[2:]) >= 256
-    return is_large_product and layer.kernel.dtype == jnp.bfloat16 and "+avx512bf16" in target.FEATURES
+    return is_large_product and layer.kernel.dtype == jnp.bfloat16 and target.HAS_BFLOAT16

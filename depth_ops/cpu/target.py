@@ -11,6 +11,7 @@ from numba.core import codegen
 FEATURES = (numba.config.CPU_FEATURES or codegen.get_host_cpu_features()).split(",")
 if platform.machine() in ("aarch64", "arm64"):  # They all have it, but not every system says so.
     FEATURES.append("+neon")
+HAS_BFLOAT16 = "+avx512bf16" in FEATURES
 
 # As many sums as fit in the registers, beside one row of weights and a factor. The last serves 16 registers of 4 lanes.
 _SHAPES = {"+avx512f": (8, 32), "+avx": (6, 16), "+neon": (6, 16)}

@@ -52,7 +52,17 @@ def convolve(x: Float[Array, "b *space c"], kernel: Float[Array, "*taps i o"], s
 
 def pointwise(x: Float[Array, "*b i"], w: Float[Array, "i o"]) -> Float[Array, "*b o"]:
     """x @ w. With the pixels as one axis, the CPU's gradient needs no transposed copy."""
-    return (x.reshape(-1, len(w)) @ w).reshape(*x.shape[:-1], w.shape[1])
+    is_widened = x.dtype == w.dtype == jnp.bfloat16 and jax.default_backend() == "cpu"
+    return (_widened if is_widened else jnp.matmul)(x.reshape(-1, len(w)), w).reshape(*x.shape[:-1], w.shape[1])
+
+
+@jax.custom_vjp
+def _widened(a: Array, b: Array) -> Array:
+    """a @ b. A CPU multiplies bfloat16 quickly only into float32, which autodiff would not do for the gradients."""
+    return jnp.matmul(a, b, preferred_element_type=jnp.float32).astype(a.dtype)
+
+
+_widened.defvjp(lambda a, b: (_widened(a, b), (a, b)), lambda ab, d: (_widened(d, ab[1].T), _widened(ab[0].T, d)))
 
 
 def _weighted_sum(x: Array, w: Float[Array, "i 1"]) -> Array:

@@ -84,6 +84,11 @@ def _files(root: Path, names: tuple[str, ...], suffixes: Collection[str]) -> tup
     folder = child(root, *names)
     if not folder or not folder.is_dir():
         raise UserError(f"{root} has no {names[0]}/ folder; expected rgb/ and depth/ with matching file names.")
+    return folder, files_in(folder, suffixes)
+
+
+def files_in(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
+    """By their names without a suffix."""
     files: dict[str, Path] = {}
     for path in sorted(folder.iterdir()):
         wanted = path.suffix.lower() in suffixes and not path.name.startswith(".")
@@ -91,7 +96,7 @@ def _files(root: Path, names: tuple[str, ...], suffixes: Collection[str]) -> tup
             raise UserError(f"{files[path.stem]} and {path.name} are both the frame {path.stem}; remove one.")
     if not files:
         raise UserError(f"{folder} is empty; looked for {', '.join(suffixes)}.")
-    return folder, files
+    return files
 
 
 def _scannet(root: Path) -> dict[str, float]:

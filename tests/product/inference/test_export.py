@@ -1,4 +1,5 @@
 import errno
+import json
 import re
 import subprocess
 import sys
@@ -56,6 +57,44 @@ def test_an_export_that_differs_is_not_written(cli, tmp_path, monkeypatch, kind)
     monkeypatch.setitem(exporting.FORMATS, kind, (lambda *a: lambda x: {"depth": 1.01 * write(*a)(x)["depth"]}, *needs))
     assert cli(*command, tmp_path / "bad").refused("differs")
     assert {path.name for path in tmp_path.iterdir()} == {"good", ".depth-jax.jsonl"}
+
+
+def test_a_portable_file_goes_whole_to_a_phones_accelerator_and_runs_in_opencv(cli, tmp_path):
+    import cv2
+    import onnx
+    from onnxruntime.tools.mobile_helpers import usability_checker as checker
+
+    path = tmp_path / "tiny.onnx"
+    assert (
+        cli("export", "--model", "general-tiny", "--format", "onnx", "--portable", "--focal", 400, "--out", path).status
+        == 0
+    )
+    model = onnx.shape_inference.infer_shapes(onnx.load(path))
+    for check in (checker.check_nnapi_partitions, checker.check_coreml_partitions):
+        for options in (
+            ([True, x] for x in ("coreml_supported_mlprogram_ops.md", "coreml_supported_neuralnetwork_ops.md"))
+            if "coreml" in check.__name__
+            else [[True]]
+        ):
+            found = check(model, *options)
+            assert (found.num_partitions, found.num_supported_nodes) == (1, found.num_nodes)
+    size = json.loads(model.metadata_props[0].value)["network_size"]
+    net = cv2.dnn.readNet(str(path))
+    net.setInput(np.moveaxis(resize_photo(PHOTO, size), -1, 0)[None] / np.float32(255))
+    assert_agree(
+        cv2.resize(net.forward("depth").squeeze(), (640, 480)), Predictor.load("general-tiny")(PHOTO, 400).depth
+    )
+
+
+def test_lower_precisions_are_smaller_and_say_what_they_lost(cli, tmp_path):
+    for seed in range(12):
+        Image.fromarray(rooms.render(seed)[0]).save(tmp_path / f"{seed}.png")
+    command = "export", "--model", "general-tiny", "--format", "onnx", "--out", tmp_path / "x.onnx", "--precision"
+    assert cli(*command, "int8").refused("--portable") and cli(*command, "int8", "--portable").refused("--photos")
+    for precision, megabytes, most in (("float16", 5.6, 0.5), ("int8", 4, 4)):
+        out = cli(*command, precision, "--portable", "--photos", tmp_path).out
+        assert 0 < float(re.search(r"moves depth by ([\d.]+)%", out)[1]) < most
+        assert (tmp_path / "x.onnx").stat().st_size < megabytes * 1e6
 
 
 def test_a_full_disk_is_named_and_leaves_nothing(cli, tmp_path, monkeypatch):

@@ -9,7 +9,6 @@ import pytest
 
 from depth_jax import UserError
 from depth_jax.data import rooms
-from depth_jax.inference.smoothing import Smoother
 from depth_jax.io.images import resize_photo
 from depth_jax.io.video import Video
 
@@ -112,12 +111,16 @@ def test_sigterm_leaves_no_draft(tmp_path):
     assert process.wait() == 143 and not list(out.iterdir())
 
 
-def test_smoothing_steadies_a_moving_scene_and_forgets_at_a_cut():
-    rng, smooth, errors = np.random.default_rng(0), Smoother(), []
-    for shift in range(0, 32, 2):
-        photo, depth = (np.ascontiguousarray(x[:, shift : shift + 128]) for x in (PHOTO, DEPTH))
-        noisy = np.float32(depth * np.exp(0.04 * rng.choice([-1, 1])))
-        errors.append(np.abs(np.log(smooth(photo, noisy) / depth)).mean())
-    assert np.mean(errors[4:]) < 0.025
-    photo, depth = (np.ascontiguousarray(x[:, :128]) for x in rooms.render(1))
-    assert np.abs(np.log(smooth(photo, depth) / depth)).mean() < 0.005
+def test_known_depths_of_some_frames_set_the_scale_of_all_as_a_stream_does(cli, tiny, tmp_path):
+    clip, out = film(tmp_path / "clip.mp4", range(0, 240, 40)), tmp_path / "out"
+    frames, stream = [frame.pixels for frame in Video(clip)], tiny.stream(size=(96, 128))
+    known = 3 * tiny(frames[0]).depth[4::8, 4::8]
+    (tmp_path / "known/clip").mkdir(parents=True)
+    np.save(tmp_path / "known/clip/000000.npy", known)
+    assert cli("predict", clip, *TINY, "--out", out, "--smooth", "--known", tmp_path / "known").status == 0
+    depths = np.load(out / "clip.npy")
+    np.testing.assert_allclose(depths, [stream(x, None if i else known).depth for i, x in enumerate(frames)], 1e-4)
+    assert np.median(depths[-1] / tiny(frames[-1]).depth) == pytest.approx(3, rel=0.1)
+    for stack, cause in ((np.zeros((6, 12, 16)), "all holes"), (np.stack([known] * 4), "4 frames")):
+        np.save(tmp_path / "stack.npy", stack)
+        assert cli("predict", clip, *TINY, "--out", tmp_path / "no", "--known", tmp_path / "stack.npy").refused(cause)
