@@ -29,12 +29,12 @@ def seeds(photo: Pixels, cells: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray
     red, green, blue = np.moveaxis(photo.astype(np.float32), -1, 0)
     smooth = cv2.morphologyEx(photo, cv2.MORPH_GRADIENT, np.ones((3, 3))).max(-1) < 12
     skylike = ((blue > red + 15) & (blue > green - 3) & (blue > 140)) | (photo.min(-1) > 215)
-    _, regions = cv2.connectedComponents(np.uint8(smooth & skylike))
+    _, regions = cv2.connectedComponents((smooth & skylike).astype(np.uint8))
     above = np.isin(regions, regions[:2][regions[:2] > 0])
     unlike = (blue < 80) | (blue < green - 20) | (blue < red - 40)
 
     def share(mask: np.ndarray) -> np.ndarray:
-        return cv2.resize(np.float32(mask), cells[::-1], interpolation=cv2.INTER_AREA)
+        return cv2.resize(mask.astype(np.float32), cells[::-1], interpolation=cv2.INTER_AREA)
 
     is_low = np.arange(cells[0])[:, None] > 0.65 * cells[0]
     return (share(above) > 0.9) & ~is_low, is_low | (share(unlike) > 0.7) | (share(~smooth & ~skylike) > 0.8)
@@ -52,11 +52,12 @@ def fit_probe(tokens: np.ndarray, is_sky: np.ndarray) -> np.ndarray:
 
 
 def cut(photo: Pixels, probability: np.ndarray) -> np.ndarray:
-    probability = resize_prediction(np.float32(probability), photo.shape[:2])
+    probability = resize_prediction(probability.astype(np.float32), photo.shape[:2])
     if probability.max() < 0.6:
         return probability > 1
-    kinds = np.uint8([cv2.GC_BGD, cv2.GC_PR_BGD, cv2.GC_PR_FGD, cv2.GC_FGD])[np.digitize(probability, [0.1, 0.5, 0.97])]
-    return cv2.grabCut(photo, kinds, None, None, None, 2, cv2.GC_INIT_WITH_MASK)[0] % 2 == 1
+    kinds = np.array([cv2.GC_BGD, cv2.GC_PR_BGD, cv2.GC_PR_FGD, cv2.GC_FGD], np.uint8)
+    guess, models = kinds[np.digitize(probability, [0.1, 0.5, 0.97])], (np.zeros((1, 65)), np.zeros((1, 65)))
+    return cv2.grabCut(photo, guess, (0, 0, 0, 0), *models, 2, cv2.GC_INIT_WITH_MASK)[0] % 2 == 1
 
 
 def main() -> None:

@@ -87,5 +87,5 @@ def _check_set(name: str, options: Any) -> None:
         is_number = isinstance(example := choose(f"key of {name}:", key, base.SET), float)
         if not isinstance(value, int | float if is_number else type(example)):
             raise UserError(f"{name}.{key} is {value!r}; expected a value like {example!r}.")
-        if is_number and not (0 < value < float("inf") or value == example):
+        if is_number and not (0 < options[key] < float("inf") or value == example):
             raise UserError(f"{name}.{key} is {value!r}; expected a number above 0.")

@@ -55,11 +55,13 @@ def reframe(
         maps["depth"] = jnp.where(rows_inside & columns_inside, maps["depth"] * metres, 0)
         maps["focal"] = focal_ratio * jnp.array([framing.fx, framing.fy])
         pixel = _reader(record["image"])
-        if not config.aliasing:
-            return maps | {"image": _bilinear(pixel, rows, columns)}
+        steps = 2 * half * record["focal"] / jnp.array(canvas)  # Of the record's pixels, to each of the view's.
+        if not config.aliasing:  # From no antialiasing to twice the usual, so that sharpness says nothing of distance.
+            spread = 0.7 * jax.random.uniform(alias_key) * jnp.maximum(steps - 1, 0)
+            return maps | {"image": _bilinear(pixel, rows, columns, spread)}
         # Four samples 0.4 pixels from the centre blur as much as an antialiased resize does.
         reach = jnp.where(jax.random.bernoulli(alias_key, config.aliasing), 0, 0.4)
-        down, right = reach * 2 * half * record["focal"] / jnp.array(canvas)
+        down, right = reach * steps
         samples = [pixel(jnp.rint(rows + i * down), jnp.rint(columns + j * right)) for i in (-1, 1) for j in (-1, 1)]
         return maps | {"image": sum(samples[1:], samples[0]) / 4}
 
@@ -78,8 +80,14 @@ def mix(key: Array, views: Batch, config: ConfigDict) -> Batch:
     """
     if not (config.collage or config.blend or config.occlusion):
         return views
-    images = views["image"]
-    kind, offset, lean, weight = jax.random.uniform(key, (4, len(images), 1, 1))
+    draws = jax.random.uniform(key, (4, len(views["image"]), 1, 1))
+    is_mixed = (draws[0] < config.collage + config.occlusion) | (draws[0] > 1 - config.blend)
+    # The branch also keeps XLA from fusing all this with the sampling, which a CPU runs several times slower.
+    return jax.lax.cond(is_mixed.any(), lambda views: _mixed(views, draws, config), lambda views: views, views)
+
+
+def _mixed(views: Batch, draws: Array, config: ConfigDict) -> Batch:
+    images, (kind, offset, lean, weight) = views["image"], draws
     v, u = jnp.linspace(-1, 1, images.shape[1])[:, None], jnp.linspace(-1, 1, images.shape[2])
     cut = (kind < config.collage) & (u + 0.6 * (lean - 0.5) * v > 1.4 * (offset - 0.5))
     if config.occlusion:
@@ -104,12 +112,13 @@ def recolor(key: Array, images: Images, config: ConfigDict) -> Images:
         images = grey + (images - grey) * (1 + config.color * saturation)
         mean = grey.mean((1, 2), keepdims=True)
         images = jnp.clip(mean + (images - mean) * (1 + config.color * contrast), 0, 1)
+    rows = images.reshape(*images.shape[:2], -1)  # A CPU would not vectorise a loop over three colours.
     if config.cast:
-        balance = 1 + config.cast * _signed(cast_key, (len(images), 1, 1, 3))
-        images = images ** jnp.exp(2 * config.cast * gamma) * balance
-    if config.noise:
-        images += config.noise * jnp.maximum(noise, 0) * jax.random.normal(noise_key, images.shape)
-    return jnp.clip(images, 0, 1)
+        balance = jnp.tile(1 + config.cast * _signed(cast_key, (len(images), 1, 3)), images.shape[2])
+        rows = jnp.exp(jnp.log(rows + 1e-9) * jnp.exp(2 * config.cast * gamma[..., 0])) * balance
+    if config.noise:  # Random numbers are dear, so the batch shares them.
+        rows += config.noise * jnp.maximum(noise[..., 0], 0) * jax.random.normal(noise_key, rows.shape[1:])
+    return jnp.clip(rows, 0, 1).reshape(images.shape)
 
 
 def veil(key: Array, images: Images, share: float) -> Images:
@@ -119,16 +128,22 @@ def veil(key: Array, images: Images, share: float) -> Images:
     """
     if not share:
         return images
-    count, (batch, height, width, _) = math.ceil(share * len(images)), images.shape
-    choice_key, tint_key, blotch_key, noise_key = jax.random.split(key, 4)
-    chance, level, tint, contrast, grain, angle, offset = jax.random.uniform(choice_key, (7, count, 1, 1, 1))
+    count, (choice_key, cover_key) = math.ceil(share * len(images)), jax.random.split(key)
+    chosen = jax.random.bernoulli(choice_key, share * len(images) / count, (count, 1, 1, 1))
+    return jax.lax.cond(chosen.any(), lambda images: _veiled(cover_key, images, chosen), lambda images: images, images)
+
+
+def _veiled(key: Array, images: Images, chosen: Array) -> Images:
+    count, (_, height, width, _) = len(chosen), images.shape
+    draw_key, tint_key, blotch_key, noise_key = jax.random.split(key, 4)
+    level, tint, contrast, grain, angle, offset = jax.random.uniform(draw_key, (6, count, 1, 1, 1))
     blotches = jax.image.resize(_signed(blotch_key, (count, 9, 12, 3)), (count, height, width, 3), "bilinear")
     pattern = jnp.where(grain < 0.3, blotches, _signed(noise_key, (count, height, width, 3)))
     color = 1.6 * level - 0.3 + jnp.maximum(tint - 0.6, 0) * _signed(tint_key, (count, 1, 1, 3))
     cover = jnp.clip(color + jnp.maximum(contrast - 0.35, 0) * pattern, 0, 1)
     v, u = jnp.linspace(-1, 1, height)[:, None, None], jnp.linspace(-1, 1, width)[:, None]
     hidden = (offset > 0.3) | (v * jnp.cos(2 * jnp.pi * angle) + u * jnp.sin(2 * jnp.pi * angle) > 3 * offset - 0.4)
-    return images.at[:count].set(jnp.where(hidden & (chance < share * batch / count), cover, images[:count]))
+    return images.at[:count].set(jnp.where(hidden & chosen, cover, images[:count]))
 
 
 def _signed(key: Array, shape: tuple[int, ...] = ()) -> Array:
@@ -162,8 +177,13 @@ def _reader(image: Array) -> Callable[[Array, Array], Array]:
     return pixel
 
 
-def _bilinear(pixel: Callable[[Array, Array], Array], rows: Array, columns: Array) -> Float[Array, "h w 3"]:
-    top, left = jnp.floor(rows), jnp.floor(columns)
-    down, right = (rows - top)[..., None], (columns - left)[..., None]
-    upper, lower = ((1 - right) * pixel(row, left) + right * pixel(row, left + 1) for row in (top, top + 1))
+def _bilinear(
+    pixel: Callable[[Array, Array], Array], rows: Array, columns: Array, spread: Array
+) -> Float[Array, "h w 3"]:
+    """Between four pixels that lie at least `spread` from the place on each axis, which blurs at no cost."""
+    (top, bottom), (left, far) = (
+        (jnp.floor(x - s), jnp.floor(x + s) + 1) for x, s in zip((rows, columns), spread, strict=True)
+    )
+    down, right = ((rows - top) / (bottom - top))[..., None], ((columns - left) / (far - left))[..., None]
+    upper, lower = ((1 - right) * pixel(row, left) + right * pixel(row, far) for row in (top, bottom))
     return (1 - down) * upper + down * lower

@@ -13,7 +13,7 @@ import numpy as np
 from depth_jax.camera import Camera, Size
 from depth_jax.errors import UserError, choose, some, span
 from depth_jax.io.images import Depth, Pixels
-from depth_jax.io.maps import Maps, find_maps, read_maps
+from depth_jax.io.maps import GUIDES, Maps, find_maps, read_maps
 
 T = TypeVar("T")
 
@@ -43,6 +43,11 @@ class Example(NamedTuple):
     camera: Camera
     maps: Maps | None = None
     known: Depth | None = None  # Readings that the model is given.
+
+    @property
+    def guides(self) -> Maps | None:
+        """Those of its maps that a model may be shown."""
+        return {name: x for name, x in (self.maps or {}).items() if name in GUIDES} or None
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

@@ -38,7 +38,7 @@ def calibrated(trained: TrainedModel, examples: Sequence[Example], *, each_shape
         top, left = round(height * (1 - rows) / 2), round(width * (1 - columns) / 2)
         camera = trained.framing.assumed_camera((height, width)) if example.camera.assumed else example.camera
         part = Box(top, height - top, left, width - left).cut(example._replace(camera=camera))
-        depth = predictor(part.image, camera=part.camera, guides=part.maps or None).depth
+        depth = predictor(part.image, camera=part.camera, guides=part.guides).depth
         log_depth = np.pad(np.log(depth), ((top, top), (left, left)), constant_values=np.nan)
         return trained.framing.steps_for(depth.shape, part.camera), log_depth
 
@@ -66,7 +66,9 @@ def with_calibrated_error(trained: TrainedModel, sets: Sequence[Sequence[Example
         if not (readings := np.flatnonzero(example.depth)).size:
             return None
         readings = readings[np.linspace(0, len(readings) - 1, 500).astype(int)]
-        stated, depth = (resize_prediction(x, example.depth.shape).flat[readings] for x in (result.error, result.depth))
+        stated, depth = (
+            resize_prediction(result.map(x), example.depth.shape).flat[readings] for x in ("error", "depth")
+        )
         return np.stack([stated, np.abs(np.log(depth / example.depth.flat[readings]))])
 
     samples = [np.hstack([x for x in in_parallel(errors, frames) if x is not None]) for frames in sets if frames]

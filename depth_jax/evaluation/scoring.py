@@ -60,8 +60,8 @@ def from_model(
     predictor: Predictor, protocol: Protocol = WHOLE_FRAME, *, flip: bool = False, refine: bool = False
 ) -> Predict:
     def run(example: Example) -> Depth:
-        given = {"camera": example.camera, "guides": example.maps or None, "known": example.known}
-        return predictor.predict(example.image, refine=refine, **given).depth  # type: ignore[arg-type]
+        options = {"camera": example.camera, "guides": example.guides, "known": example.known, "refine": refine}
+        return predictor(example.image, None, **options).depth
 
     def predict(example: Example) -> Depth:
         if example.camera.assumed:

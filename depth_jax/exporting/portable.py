@@ -12,6 +12,7 @@ from unittest import mock
 import numpy as np
 import onnx
 import torch
+from onnx.numpy_helper import from_array
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -20,6 +21,8 @@ from depth_jax.exporting.formats import Run, facts, run_onnx, to_onnx, whole_twi
 from depth_jax.io.images import Pixels
 from depth_jax.models import TrainedModel
 from depth_jax.reference.upsamplers import CSR
+
+Shapes = dict[str, list[int]]
 
 STEPS = {
     "input": "Resize an upright RGB photo to network_size (height, width), with antialiasing. Divide it by 255, "
@@ -32,9 +35,19 @@ STEPS = {
 def write(trained: TrainedModel, view: View, path: str, precision: str, photos: Sequence[Pixels]) -> Run:
     """`photos` are at the network's size, and calibrate int8. The result runs the file on a batch of such photos."""
     model = to_onnx(_Network(trained, view).eval(), torch.zeros(1, 3, *view.shape), opset_version=18)
+    shapes = {x.name: [side.dim_value for side in x.type.tensor_type.shape.dim] for x in model.graph.value_info}
+    _replace_exp(model)
     with mock.patch.dict(os.environ, ORT_DISABLE_TELEMETRY="1"), mock.patch.object(logging.Logger, "warning"):
-        model = model if precision == "float32" else _reduced(model, precision, photos)
-    _exponentiate_by_powers(model)
+        from onnxruntime.transformers.onnx_model import OnnxModel
+
+        graph = OnnxModel(_quantized(model, shapes, photos) if precision == "int8" else model)
+        if precision == "float16":
+            graph.convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=True)
+        _state_sizes(graph.model, shapes)
+        graph.prune_graph()
+        graph.topological_sort()
+    del graph.model.graph.value_info[:]  # Some keep their old type.
+    model = onnx.shape_inference.infer_shapes(graph.model)
     own = {key: x for key, x in facts(view).items() if key in ("size", "focal", "focal_assumed", "network_size")}
     onnx.helper.set_model_props(model, {"depth_jax": json.dumps(own | {"precision": precision} | STEPS)})
     Path(path).write_bytes(model.SerializeToString())
@@ -76,26 +89,29 @@ def _unroll(x: Tensor, k: int, axis: int) -> Tensor:
 
 def _csr(xh: Tensor, xv: Tensor, k: int = 8) -> Tensor:
     wide, tall = _unroll(xh, k, 3), _unroll(xv, k, 2)
-    return (F.interpolate(wide, scale_factor=(k, 1)) + F.interpolate(tall, scale_factor=(1, k))).clamp(max=1).exp()
+    total = F.interpolate(wide, scale_factor=(k, 1)) + F.interpolate(tall, scale_factor=(1, k))
+    return total.clamp(-30, 1).exp()  # With one bound it would be a Min, which Core ML lacks.
 
 
-def _exponentiate_by_powers(model: onnx.ModelProto) -> None:
-    """Core ML's older format has no Exp."""
-    kinds = {x.name: x.type.tensor_type.elem_type for x in (*model.graph.value_info, *model.graph.output)}
-    for index, node in enumerate(model.graph.node):
-        if node.op_type == "Exp" and kinds.get(node.output[0]) != onnx.TensorProto.FLOAT16:
-            model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([np.e]), f"e{index}"))
-            node.op_type, node.input[:] = "Pow", [f"e{index}", node.input[0]]
+def _replace_exp(model: onnx.ModelProto) -> None:
+    """Core ML's older format has only Pow."""
+    model.graph.initializer.append(from_array(np.array([np.e], np.float32), "e"))
+    for node in model.graph.node:
+        if node.op_type == "Exp":
+            node.op_type, node.input[:] = "Pow", ["e", node.input[0]]
 
 
-def _reduced(model: onnx.ModelProto, precision: str, photos: Sequence[Pixels]) -> onnx.ModelProto:
+def _state_sizes(model: onnx.ModelProto, shapes: Shapes) -> None:
+    """Gives each Resize all its inputs, as constants. One that is left out looks like one of unknown shape."""
+    model.graph.initializer.append(from_array(np.zeros(0, np.float32), "nothing"))
+    for node in model.graph.node:
+        if node.op_type == "Resize":
+            model.graph.initializer.append(from_array(np.array(shapes[node.output[0]]), size := f"{node.name}.size"))
+            node.input[1:] = "nothing", "nothing", size
+
+
+def _quantized(model: onnx.ModelProto, shapes: Shapes, photos: Sequence[Pixels]) -> onnx.ModelProto:
     from onnxruntime import quantization
-    from onnxruntime.transformers.onnx_model import OnnxModel
-
-    if precision == "float16":
-        (wrapped := OnnxModel(model)).convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=True)
-        wrapped.topological_sort()
-        return wrapped.model
 
     class Reader(quantization.CalibrationDataReader):
         inputs = iter({"image": _as_input(photo)} for photo in photos)
@@ -103,10 +119,13 @@ def _reduced(model: onnx.ModelProto, precision: str, photos: Sequence[Pixels]) -
         def get_next(self) -> Any:
             return next(self.inputs, None)
 
+    # The finest maps, at both ends, have few channels and few weights, and would cause most of the loss.
+    fine = {name for name, shape in shapes.items() if len(shape) == 4 and shape[2] >= len(photos[0]) / 4}
+    options: Any = {
+        "op_types_to_quantize": ["Conv", "Clip", "Relu", "MatMul"],
+        "nodes_to_exclude": [node.name for node in model.graph.node if node.output[0] in fine],
+        "activation_type": quantization.QuantType.QUInt8,
+    }
     with tempfile.TemporaryDirectory() as folder:
-        options: Any = {
-            "op_types_to_quantize": ["Conv", "MatMul", "Gemm"],
-            "activation_type": quantization.QuantType.QUInt8,
-        }
         quantization.quantize_static(model, out := Path(folder, "int8.onnx"), Reader(), per_channel=True, **options)
         return onnx.load(out)

@@ -95,7 +95,7 @@ def predict_files(
 ) -> Iterator[Camera | UserError]:
     """For each input, the camera that was used, or what was wrong. `model` names the predictor in the ledger."""
     photos, alone = [path for path in plan if not _is_video(path)], threading.Lock()
-    shoot = functools.partial(predictor.batched(len(photos)).shoot, **options)
+    shoot: Any = functools.partial(predictor.batched(len(photos)).shoot, **options)
 
     def predict_video(path: Path) -> Camera:
         from depth_jax.inference import video  # Only a video pays for FFmpeg's import.

@@ -56,9 +56,9 @@ class Prediction:
 
     def every(self, stride: int) -> "Prediction":
         """Of every so many rows and columns."""
-        camera = Camera(*(x / stride for x in dataclasses.astuple(self.camera)[:4]), self.camera.assumed)
+        fx, fy, cx, cy = (x / stride for x in dataclasses.astuple(self.camera)[:4])
         maps = {name: x[::stride, ::stride] for name, x in self.maps.items()}
-        return Prediction(self.depth[::stride, ::stride], camera, maps)
+        return Prediction(self.depth[::stride, ::stride], Camera(fx, fy, cx, cy, self.camera.assumed), maps)
 
 
 def _slopes(values: np.ndarray) -> list[np.ndarray]:

@@ -37,7 +37,7 @@ def predict_video(
 ) -> Camera:
     """Writes all of `files` or none, and gives the camera that it used. `known` gives a frame's known depths."""
     video = Video(path)
-    shoot = functools.partial(predictor.batched(video.estimated_count or 0).shoot, **options)
+    shoot: Any = functools.partial(predictor.batched(video.estimated_count or 0).shoot, **options)
     stream = Stream(shoot, smooth=smooth, refine=refine) if smooth or known else None
 
     def begin(frame: VideoFrame) -> tuple[VideoFrame, Shot, Any]:

@@ -9,14 +9,13 @@ from typing import Any
 
 import jax
 import numpy as np
-import tensorflow_datasets as tfds
 from etils import epath
 from tqdm.auto import tqdm
 
 from depth_jax.camera import Size
 from depth_jax.data import Frame, sky
 from depth_jax.data.frames import stamp
-from depth_jax.data.records import DataDir
+from depth_jax.data.records import DataDir, DepthFrames
 from depth_jax.inference.batching import in_parallel
 from depth_jax.inference.predictor import Predictor
 from depth_jax.io.files import write_bytes
@@ -31,7 +30,7 @@ def labelled(split: Split, teacher: Predictor, size: Size, data_dir: DataDir) ->
     weights = hashlib.sha256()
     for leaf in jax.tree.leaves(teacher.variables):
         weights.update(np.asarray(leaf).tobytes())
-    folder = epath.Path(data_dir or tfds.core.utils.file_utils.get_default_data_dir()).expanduser() / "depth_labels"
+    folder = DepthFrames({}, None, data_dir=data_dir).data_dir_root / "depth_labels"
     settings = {"teacher": weights.hexdigest(), "framing": teacher.framing, "max_depth": split.dataset.max_depth}
 
     def label(frame: Frame) -> Frame:
@@ -53,7 +52,9 @@ def _labels(frame: Frame, teacher: Predictor, max_depth: float | None, shape: Si
     example = frame.decode(max_depth)
     camera, known = None if frame.camera.assumed else frame.camera, example.depth if example.depth.any() else None
     result = teacher.predict(example.image, camera=camera, known=known, refine=True)
-    truth, given = (resize_truth(x, shape) for x in (example.depth, (example.maps or {}).get("sky", np.uint8([[0]]))))
+    truth, given = (
+        resize_truth(x, shape) for x in (example.depth, (example.maps or {}).get("sky", np.zeros((1, 1), np.uint8)))
+    )
     is_sky = np.where(given == sky.UNKNOWN, resize_truth(result.sky, shape), given == sky.SKY) & (truth == 0)
     taught = np.where(is_sky | resize_truth(result.sky, shape), 0, resize_truth(result.depth, shape))
     labels = np.where(is_sky, sky.SKY, sky.SOLID) if "sky" in result.maps else given

@@ -245,7 +245,7 @@ def _about(
     elif (encoder := pretrained_encoder(config.model)) in PRETRAINED and config.model.pretrained != "none":
         licences["backbone"] = "{0.licence} ({0.repo})".format(PRETRAINED[encoder][0])
     seen = np.concatenate([*(part.seen for part in sets), fingerprints.trained_on(init.about if init else {})])
-    about = {"data": data, "licences": licences, "trained_on": fingerprints.encode(seen)}
+    about: dict[str, Any] = {"data": data, "licences": licences, "trained_on": fingerprints.encode(seen)}
     about["held_out"] = [frame.key for part in sets for frame in part.split.scored]
     if teacher:
         about["teacher"], licences["teacher"] = Path(config.distill.teacher).stem, teacher.about.get("licences")

@@ -62,7 +62,14 @@ def _widened(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, preferred_element_type=jnp.float32).astype(a.dtype)
 
 
-_widened.defvjp(lambda a, b: (_widened(a, b), (a, b)), lambda ab, d: (_widened(d, ab[1].T), _widened(ab[0].T, d)))
+def _widened_gradients(factors: tuple[Array, Array], d: Array) -> tuple[Array, Array]:
+    a, b = factors
+    # XLA would fold the transpose into the product, and then compute that in float32.
+    transposed = jax.lax.optimization_barrier(b.T.ravel()).reshape(b.shape[::-1])
+    return _widened(d, transposed), _widened(a.T, d)
+
+
+_widened.defvjp(lambda a, b: (_widened(a, b), (a, b)), _widened_gradients)
 
 
 def _weighted_sum(x: Array, w: Float[Array, "i 1"]) -> Array:

@@ -70,14 +70,10 @@ def test_a_portable_file_goes_whole_to_a_phones_accelerator_and_runs_in_opencv(c
         == 0
     )
     model = onnx.shape_inference.infer_shapes(onnx.load(path))
-    for check in (checker.check_nnapi_partitions, checker.check_coreml_partitions):
-        for options in (
-            ([True, x] for x in ("coreml_supported_mlprogram_ops.md", "coreml_supported_neuralnetwork_ops.md"))
-            if "coreml" in check.__name__
-            else [[True]]
-        ):
-            found = check(model, *options)
-            assert (found.num_partitions, found.num_supported_nodes) == (1, found.num_nodes)
+    formats = "coreml_supported_mlprogram_ops.md", "coreml_supported_neuralnetwork_ops.md"
+    results = [checker.check_coreml_partitions(model, True, name) for name in formats]
+    for found in (checker.check_nnapi_partitions(model, True), *results):
+        assert (found.num_partitions, found.num_supported_nodes) == (1, found.num_nodes)
     size = json.loads(model.metadata_props[0].value)["network_size"]
     net = cv2.dnn.readNet(str(path))
     net.setInput(np.moveaxis(resize_photo(PHOTO, size), -1, 0)[None] / np.float32(255))
