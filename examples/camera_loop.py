@@ -25,10 +25,10 @@ def main() -> None:
     parser.add_argument("source", help="a camera's number, or a video")
     parser.add_argument("--focal", help="in pixels")
     args = parser.parse_args()
-    stream = Predictor.load("general-tiny").stream(args.focal)
+    stream = Predictor.load("indoor-tiny").stream(args.focal)
     for index, frame in enumerate(frames(args.source)):
         result = stream(frame, known=None).every(4)  # `known` takes a lidar's or a time-of-flight chip's readings.
-        forward, left, up = result.points("robot")[result.trusted(max_error=0.5)].T
+        forward, left, up = result.points("robot")[result.trusted()].T
         ahead = forward[(abs(left) < 0.4) & (abs(up) < 0.4)]  # In a corridor 0.8 m across.
         print(f"{index}: {np.percentile(ahead, 2):.2f} m ahead" if len(ahead) else f"{index}: nothing to trust ahead")
 

@@ -1,6 +1,6 @@
 """Turns a finished run into a model that ships in the package.
 
-Run: python scripts/ship.py runs/base depth_jax/shipped/general-base.safetensors --data NYU_LABELED
+Run: python scripts/ship.py runs/base depth_jax/shipped/indoor-base.safetensors --data NYU_LABELED
 """
 
 import argparse

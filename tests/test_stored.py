@@ -20,6 +20,12 @@ def test_a_model_file_gives_the_same_metres():
     np.testing.assert_allclose(depth[::20, ::20], np.load(STORED / "model-1-depth.npy"), rtol=1e-3)
 
 
+def test_a_model_file_gives_the_same_error_and_sky():
+    result = Predictor.load(STORED / "model-2.safetensors")(rooms.render(5)[0])
+    found = [result.map(name)[::20, ::20] for name in ("depth", "error", "sky")]
+    np.testing.assert_allclose(found, np.load(STORED / "model-2-maps.npy"), rtol=1e-3)
+
+
 @pytest.mark.parametrize("workdir", ["workdir-1", "workdir-2"])
 def test_a_checkpoint_resumes_from_its_records_to_the_same_model(tmp_path, monkeypatch, workdir):
     for name in (workdir, "records-1"):

@@ -55,6 +55,7 @@ _STUDENT = {
 VARIANTS: dict[str, dict[str, Any]] = {
     "large": {
         **_TRANSFORMER,
+        "init": "indoor-base",  # Its decoder already draws sharp edges.
         "model.encoder": "dinov2_large",
         "data.sets.nyu": _NYU | {"weight": 5.5},
         "data.sets.others": _OTHERS | {"weight": 1.3},
@@ -63,10 +64,9 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "data.validation": 0.08,
         "train.freeze": ("encoder",),
         "train.cached_views": 4,
-        "train.freeze_statistics": 0.7,
-        "optimizer.learning_rate": 1.5e-3,
-        "train.steps": 3000,
-        "train.validate_every": 3000,
+        "train.freeze_statistics": 0.97,
+        "optimizer.learning_rate": 1e-3,
+        "train.steps": 7000,
     },
     "base": {
         **_TRANSFORMER,

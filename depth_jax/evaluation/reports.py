@@ -76,7 +76,7 @@ def evaluate(
         raise UserError(f"--known-points is {known_points}; expected a count.")
     dataset = open_dataset(data, depth_scale=depth_scale, split_file=split_file, truth=rules.truth)
     predictor = None if model is None else model if isinstance(model, Predictor) else Predictor.load(model)
-    frames = _frames(dataset, split, predictor.about if predictor else {})
+    frames = frames_of(dataset, split, predictor.about if predictor else {})
     _check_supported(rules, dataset, frames, allow_subset)
     dataset.check_unit()
     if predictor:
@@ -128,7 +128,7 @@ def _write_details(
     pictures.save_picture(f"{stem}_worst.png", pictures.comparison(panels, captions, ["prediction"]))
 
 
-def _frames(dataset: Dataset, split: str, about: Mapping[str, Any]) -> list[Frame]:
+def frames_of(dataset: Dataset, split: str, about: Mapping[str, Any]) -> list[Frame]:
     """Where the data has no validation split, those are the frames that the model's run held out."""
     has_own = any(frame.split == "validation" for frame in dataset.frames)
     if SPLITS.get(split.lower()) == "validation" and not has_own:

@@ -14,12 +14,11 @@ from jax.scipy.ndimage import map_coordinates
 from jaxtyping import Array, Float
 
 from bgrid_jax import slice_grid
-from depth_ops import enlarge
 
 Map = Float[Array, "h w"]
 
 FITTED, MOST = 512, 1 << 16  # Readings: that the process is fitted to, and that fill in the detail after it.
-CELL, LEVELS = 2, 16  # The grid's spatial step, and its steps of log depth.
+CELL, LEVELS = 4, 16  # The grid's spatial step, and its steps of log depth.
 USUAL_ERROR = 0.12  # For a model that states none.
 
 
@@ -34,13 +33,13 @@ class Readings(NamedTuple):
 class Prior(NamedTuple):
     """What a model's errors are like, in log depth. The figures were fitted on held-out training scenes."""
 
-    sizes: Any = (0.06, 0.06)  # The deviation of each kernel,
-    reaches: Any = (0.8, 0.12)  # its length in shares of the photo's side,
-    thicknesses: Any = (1.0, 0.3)  # and its length in log depth.
-    scale: Any = 0.07  # The deviation of the error that all pixels share.
+    sizes: Any = (0.09, 0.05)  # The deviation of each kernel,
+    reaches: Any = (0.65, 0.09)  # its length in shares of the photo's side,
+    thicknesses: Any = (0.7, 0.2)  # and its length in log depth.
+    scale: Any = 0.08  # The deviation of the error that all pixels share.
     noise: Any = 0.015  # A reading's.
-    power: Any = 0.5  # Errors grow with this power of the model's stated one.
-    wild: Any = 0.7  # A reading this far from both its neighbours and the rest is passed over.
+    power: Any = 0.2  # Errors grow with this power of the model's stated one.
+    wild: Any = 0.65  # A reading this far from those around it is passed over.
     remains: Any = (0.4, 0.5, 3.0, 0.03)  # Of the error; see `_remaining`.
 
 
@@ -53,7 +52,8 @@ def sample(known: Any, count: int) -> Readings:
     places = np.append(np.flatnonzero(valid), 0) if xp is np else jnp.flatnonzero(valid, size=valid.size)
     total, index = xp.count_nonzero(valid), np.arange(count)
     # Equal steps could all fall in one column, so each is offset by a multiple of the golden ratio.
-    ranks = xp.where(total > count, (index + index * 0.618034 % 1) * (total / count), index).astype(xp.int32)
+    shares = ((index + index * 0.618034 % 1) / count).astype(np.float32)
+    ranks = xp.where(total > count, shares * xp.asarray(total, xp.float32), index).astype(xp.int32)
     chosen = places[xp.maximum(xp.minimum(ranks, total - 1), 0)]
     fields = (chosen // width + 0.5) / height, (chosen % width + 0.5) / width, known.ravel()[chosen]
     return Readings(*(xp.where(index < total, x, 0).astype(xp.float32) for x in fields))
@@ -82,17 +82,13 @@ def correct(
     likeness = [y[1] * x[1] * z[1] for y, x, z in kernels]
 
     median = jnp.nan_to_num(jnp.nanmedian(jnp.where(valid, residual, jnp.nan)))
-    near = (likeness[-1] ** 2 + 1e-5) * valid * (1 - jnp.eye(len(valid)))
-    around = near @ (residual - median) / (near.sum(1) + 1e-9)
-    trust = valid / (1 + (jnp.minimum(abs(residual - median), abs(residual - median - around)) / prior.wild) ** 16)
+    trust = _trust(residual - median, valid, likeness[-1] + 0.02 * likeness[0] ** 2, prior.wild)
     # The scale is off by more than usual if the readings agree on that beyond chance, as with a wrong lens.
     chance = 16 * sum(s**2 for s in prior.sizes) * jnp.sum(own_size**2 * trust) / jnp.maximum(trust.sum(), 1) ** 2
     shared = prior.scale**2 + jnp.maximum(median**2 - chance, 0)
-    covariance = shared + jnp.outer(own_size, own_size) * sum(
-        s**2 * k for s, k in zip(prior.sizes, likeness, strict=True)
-    )
-    noise = prior.noise**2 + 0.1 * (1 - trust) ** 2 / (trust + 1e-6)
-    weights = jax.scipy.linalg.cho_solve((jnp.linalg.cholesky(covariance + jnp.diag(noise)), True), residual)
+    local = sum(s**2 * k for s, k in zip(prior.sizes, likeness, strict=True))
+    covariance = shared + jnp.outer(own_size, own_size) * local
+    weights = _solve(covariance, (trust + 1e-12) / (prior.noise**2 + 0.1 * (1 - trust) ** 2), residual)
 
     terms = [_spread(s**2 * own_size * weights, kernel) for s, kernel in zip(prior.sizes, kernels, strict=True)]
     grid = jnp.stack([sum(terms), *([_spread(trust, kernels[-1])] if "error" in maps else [])], axis=-1)
@@ -119,6 +115,36 @@ def _residuals(halved: dict[str, Map], readings: Readings) -> tuple[Array, Array
     read = {name: map_coordinates(x, places, 1, "nearest") for name, x in halved.items()}
     valid = (readings.depth > 0) & (read.get("sky", 0) < 0.5)
     return jnp.where(valid, jnp.log(jnp.where(valid, readings.depth, 1)) - read["depth"], 0), valid
+
+
+def _trust(residual: Array, valid: Array, likeness: Array, wild: Any) -> Array:
+    """From 0 for a reading that is `wild` or more from what those around it say, to 1."""
+    trust, near = valid / (1 + (residual / 0.8) ** 8), likeness * (1 - jnp.eye(len(valid)))
+    for _ in range(2):
+        total, weight = near @ (trust * residual), near @ trust
+        allowed = wild * (1 + 0.5 / (1 + 5 * weight))  # Few neighbours say less.
+        trust = valid / (1 + ((residual - total / (weight + 0.03)) / allowed) ** 12)
+    return trust
+
+
+def _solve(covariance: Array, precision: Array, residual: Array, block: int = 32) -> Array:
+    """(covariance + 1 / precision)^-1 residual, by Gauss-Jordan elimination in blocks.
+
+    LAPACK's threads would spin on afterwards, and halve the speed of the next frame's network.
+    """
+
+    def eliminate(k: Array, system: Array) -> Array:
+        row = system[k] / system[k, k]
+        return jnp.where(jnp.arange(block)[:, None] == k, row, system - system[:, k, None] * row)
+
+    root = jnp.sqrt(precision)
+    system = jnp.column_stack([root[:, None] * covariance * root + jnp.eye(len(root)), root * residual])
+    for start in range(0, len(root), block):
+        rows, columns, rest = slice(start, start + block), system[:, :block], system[:, block:]
+        inverse = jax.lax.fori_loop(0, block, eliminate, jnp.hstack([columns[rows], jnp.eye(block)]))[:, block:]
+        solved = inverse @ rest[rows]
+        system = (rest - columns @ solved).at[rows].set(solved)
+    return root * system[:, 0]
 
 
 def _factor(place: Array, nodes: int, step: Any, length: Any) -> tuple[Array, Array]:
@@ -172,4 +198,4 @@ def _halved(x: Map) -> Map:
 
 
 def _doubled(x: Map, like: Map) -> Map:
-    return enlarge(x[None, ..., None], 2)[0, : like.shape[0], : like.shape[1], 0]
+    return jax.image.resize(x, (2 * len(x), 2 * x.shape[1]), "bilinear")[: len(like), : like.shape[1]]

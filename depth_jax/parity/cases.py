@@ -49,6 +49,7 @@ def model_cases(model: str, image: Path | None) -> Cases:
 def all_cases() -> Cases:
     """Every function and network, and the steps of three recipes. `cgn_kitti` has the networks of `cgn_nyu`."""
     networks = {name: load_config(name) for name in (*variants("cgn_nyu"), "labeled:indoor_base")}
+    networks["general:base"] = load_config("general:base")
     networks |= {name: load_config(name, _SMALL) for name in variants("cgn_upsamplers")}
     networks["linear-dense3"] = load_config(
         "demo", {"model.upsampler.stretch": "linear", "model.upsampler.branch": "dense3"}

@@ -89,10 +89,17 @@ class Run:
         return len(set(self.task.config.data.aspects)) > 1 and not self.task.config.train.freeze_statistics
 
     @property
+    def has_new_encoder(self) -> bool:
+        """Whether it takes only the rest of a CGN from `init`."""
+        return bool(self.init and self.init.config.encoder != self.task.config.model.encoder)
+
+    @property
     def is_fine_tuning(self) -> bool:
         """Whether it adapts a depth model to one data set, where a new scale may be most of what there is to learn."""
         is_depth = self.init and not self.task.objective and not self.task.config.data.sets
-        return bool(is_depth and all(self.init.config[k] == self.task.config.model[k] for k in ("maps", "camera")))  # type: ignore[union-attr]
+        return bool(
+            is_depth and all(self.init.config[k] == self.task.config.model[k] for k in ("encoder", "maps", "camera"))
+        )  # type: ignore[union-attr]
 
     @functools.cached_property
     def starts(self) -> dict[str, TrainedModel]:
@@ -242,7 +249,8 @@ def _about(
     licences: dict[str, Any] = {"data": terms if config.data.sets else terms[sets[0].split.name]}
     if init:
         licences["init"] = init.about.get("licences")
-    elif (encoder := pretrained_encoder(config.model)) in PRETRAINED and config.model.pretrained != "none":
+    is_new = not init or init.config.encoder != config.model.encoder
+    if is_new and (encoder := pretrained_encoder(config.model)) in PRETRAINED and config.model.pretrained != "none":
         licences["backbone"] = "{0.licence} ({0.repo})".format(PRETRAINED[encoder][0])
     seen = np.concatenate([*(part.seen for part in sets), fingerprints.trained_on(init.about if init else {})])
     about: dict[str, Any] = {"data": data, "licences": licences, "trained_on": fingerprints.encode(seen)}

@@ -1,7 +1,7 @@
 """What a run starts from: a trained model's weights, a pretrained encoder's, and those of earlier stages."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from etils import epath
 from ml_collections import ConfigDict
@@ -25,15 +25,14 @@ def given_weights(run: Run) -> Tensors:
     """All that exist before training begins. Whatever is wrong with them is found here."""
     config = run.task.config
     expected, tensors = flatten(variable_shapes(config)), Tensors()
-    if run.init:
-        tensors = flatten(run.init.variables)
-        is_new = [name for name in expected if name not in tensors and name.split("/")[-2] in ADDED]
-        check_tensors(tensors, {name: x for name, x in expected.items() if name not in is_new}, config.init)
-        return tensors
+    if run.init and not run.has_new_encoder:
+        return _kept(flatten(run.init.variables), expected, config.init, ADDED)
     if (encoder := pretrained_encoder(config.model)) and config.model.pretrained != "none":
         path = find_pretrained(encoder, config.model.pretrained)
         tensors = fit_pretrained(read_pretrained(encoder, path), expected)
         check_tensors(tensors, {name: x for name, x in expected.items() if is_backbone(name)}, path)
+    if run.init:
+        return tensors | _kept(flatten(run.init.variables), expected, config.init, ADDED, ("encoder", "reduce"))
     for part, stage in family_of(config).stages(config).items():
         if stage.source:
             tensors |= nested(_read_stage(config, stage, stage.source), part)
@@ -58,6 +57,14 @@ def measure_gain(run: Run) -> float | None:
     gain = run.calibrated(run.model(run.init.variables)).framing.gains[0] / run.task.framing.gains[0]
     check_scale(gain, f"{run.task.config.init} predicts")
     return gain
+
+
+def _kept(tensors: Tensors, expected: Tensors, origin: str, added: Sequence[str], new: Sequence[str] = ()) -> Tensors:
+    """A trained model's. It may lack the layers named in `added`, and those in `new` start afresh."""
+    tensors = {name: x for name, x in tensors.items() if not {*new} & {*name.split("/")}}
+    absent = {name for name in expected.keys() - tensors.keys() if {*added, *new} & {*name.split("/")}}
+    check_tensors(tensors, {name: x for name, x in expected.items() if name not in absent}, origin)
+    return tensors
 
 
 def _read_stage(config: ConfigDict, stage: Stage, source: PathLike) -> Tensors:

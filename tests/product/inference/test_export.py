@@ -66,7 +66,7 @@ def test_a_portable_file_goes_whole_to_a_phones_accelerator_and_runs_in_opencv(c
 
     path = tmp_path / "tiny.onnx"
     assert (
-        cli("export", "--model", "general-tiny", "--format", "onnx", "--portable", "--focal", 400, "--out", path).status
+        cli("export", "--model", "indoor-tiny", "--format", "onnx", "--portable", "--focal", 400, "--out", path).status
         == 0
     )
     model = onnx.shape_inference.infer_shapes(onnx.load(path))
@@ -78,14 +78,14 @@ def test_a_portable_file_goes_whole_to_a_phones_accelerator_and_runs_in_opencv(c
     net = cv2.dnn.readNet(str(path))
     net.setInput(np.moveaxis(resize_photo(PHOTO, size), -1, 0)[None] / np.float32(255))
     assert_agree(
-        cv2.resize(net.forward("depth").squeeze(), (640, 480)), Predictor.load("general-tiny")(PHOTO, 400).depth
+        cv2.resize(net.forward("depth").squeeze(), (640, 480)), Predictor.load("indoor-tiny")(PHOTO, 400).depth
     )
 
 
 def test_lower_precisions_are_smaller_and_say_what_they_lost(cli, tmp_path):
     for seed in range(12):
         Image.fromarray(rooms.render(seed)[0]).save(tmp_path / f"{seed}.png")
-    command = "export", "--model", "general-tiny", "--format", "onnx", "--out", tmp_path / "x.onnx", "--precision"
+    command = "export", "--model", "indoor-tiny", "--format", "onnx", "--out", tmp_path / "x.onnx", "--precision"
     assert cli(*command, "int8").refused("--portable") and cli(*command, "int8", "--portable").refused("--photos")
     for precision, megabytes, most in (("float16", 5.6, 0.5), ("int8", 4, 4)):
         out = cli(*command, precision, "--portable", "--photos", tmp_path).out
