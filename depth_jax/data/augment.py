@@ -57,7 +57,7 @@ def reframe(
         pixel = _reader(record["image"])
         steps = 2 * half * record["focal"] / jnp.array(canvas)  # Of the record's pixels, to each of the view's.
         if not config.aliasing:  # From no antialiasing to twice the usual, so that sharpness says nothing of distance.
-            spread = 0.7 * jax.random.uniform(alias_key) * jnp.maximum(steps - 1, 0)
+            spread = 0.7 * jax.random.uniform(alias_key) * jnp.maximum(steps - 1.1, 0)
             return maps | {"image": _bilinear(pixel, rows, columns, spread)}
         # Four samples 0.4 pixels from the centre blur as much as an antialiased resize does.
         reach = jnp.where(jax.random.bernoulli(alias_key, config.aliasing), 0, 0.4)

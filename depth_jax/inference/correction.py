@@ -63,15 +63,14 @@ def sample(known: Any, count: int) -> Readings:
 def correct(
     maps: dict[str, Map], fitted: Readings, dense: Readings | None = None, prior: Prior = PRIOR
 ) -> tuple[dict[str, Map], Array]:
-    """`maps` with "depth" and any "error" corrected, and the median log of the readings over the prediction."""
+    """`maps` with "depth", "error" and "sky" corrected, and the median log of the readings over the prediction."""
     halved = {name: _halved(x) for name, x in (maps | {"depth": jnp.log(maps["depth"])}).items()}
     log_depth, stated = halved["depth"], halved.get("error", jnp.full_like(halved["depth"], USUAL_ERROR))
     size, (low, high) = (stated / USUAL_ERROR).clip(0.3, 4) ** prior.power, (log_depth.min(), log_depth.max())
     guide = (log_depth - low) / (high - low + 1e-3)
 
-    residual, valid = _residuals(halved, fitted)
-    places = [share * side - 0.5 for share, side in zip(fitted[:2], log_depth.shape, strict=True)]
-    level, own_size = (map_coordinates(x, places, 1, "nearest") for x in (guide, size))
+    (residual, valid), places = _residuals(log_depth, fitted), _places(fitted, log_depth)
+    level, own_size = _read(guide, fitted), _read(size, fitted)
     cells, side = [-(-n // CELL) for n in log_depth.shape], log_depth.size**0.5
     axes = [(x / CELL, n, CELL / side) for x, n in zip(places, cells, strict=True)]
     axes.append((level * (LEVELS - 1), LEVELS, (high - low) / (LEVELS - 1)))
@@ -85,22 +84,24 @@ def correct(
     trust = _trust(residual - median, valid, likeness[-1] + 0.02 * likeness[0] ** 2, prior.wild)
     # The scale is off by more than usual if the readings agree on that beyond chance, as with a wrong lens.
     chance = 16 * sum(s**2 for s in prior.sizes) * jnp.sum(own_size**2 * trust) / jnp.maximum(trust.sum(), 1) ** 2
-    shared = prior.scale**2 + jnp.maximum(median**2 - chance, 0)
+    offset = median * jnp.maximum(1 - chance / (median**2 + 1e-9), 0)
     local = sum(s**2 * k for s, k in zip(prior.sizes, likeness, strict=True))
-    covariance = shared + jnp.outer(own_size, own_size) * local
-    weights = _solve(covariance, (trust + 1e-12) / (prior.noise**2 + 0.1 * (1 - trust) ** 2), residual)
+    covariance = prior.scale**2 + jnp.outer(own_size, own_size) * local
+    weights = _solve(covariance, (trust + 1e-12) / (prior.noise**2 + 0.1 * (1 - trust) ** 2), residual - offset)
 
     terms = [_spread(s**2 * own_size * weights, kernel) for s, kernel in zip(prior.sizes, kernels, strict=True)]
-    grid = jnp.stack([sum(terms), *([_spread(trust, kernels[-1])] if "error" in maps else [])], axis=-1)
-    sliced = slice_grid(grid, guide * (LEVELS - 1) * 16 / 255, CELL, 16)
-    shift, support = shared * weights.sum() + size * sliced[..., 0], sliced[..., -1]
-    if dense:
-        detail, covered = _detail(halved | {"depth": log_depth + shift}, dense)
-        shift, support = shift + detail, support + 30 * covered
-    maps = maps | {"depth": maps["depth"] * _doubled(jnp.exp(shift), maps["depth"])}
+    marks = {"error": trust} if "error" in maps else {}  # Readings whose nearness changes another map.
+    marks |= {"sky": valid & (_read(halved["sky"], fitted) > 0.75)} if "sky" in maps else {}
+    grid = jnp.stack([sum(terms), *(_spread(x, kernels[-1]) for x in marks.values())], axis=-1)
+    mean, *nearness = jnp.moveaxis(slice_grid(grid, guide * (LEVELS - 1) * 16 / 255, CELL, 16), -1, 0)
+    shift, near = offset + prior.scale**2 * weights.sum() + size * mean, dict(zip(marks, nearness, strict=True))
+    detail, covered = _detail(log_depth + shift, dense) if dense else (0.0, 0.0)
+    factors = {"depth": jnp.exp(shift + detail)}
     if "error" in maps:
-        maps["error"] *= _doubled(_remaining(trust.sum(), support, *prior.remains), maps["error"])
-    return maps, median
+        factors["error"] = _remaining(trust.sum(), near["error"] + 30 * covered, *prior.remains)
+    if "sky" in maps:  # What a sensor has hit is not sky, whatever it looks like.
+        factors["sky"] = (1 - covered) / (1 + 4 * near["sky"])
+    return maps | {name: maps[name] * _doubled(x, maps[name]) for name, x in factors.items()}, median
 
 
 def correct_by_map(maps: dict[str, Map], known: Map) -> dict[str, Map]:
@@ -109,12 +110,18 @@ def correct_by_map(maps: dict[str, Map], known: Map) -> dict[str, Map]:
     return correct(maps, fitted, dense._replace(depth=dense.depth * (fitted.depth[-1] > 0)))[0]
 
 
-def _residuals(halved: dict[str, Map], readings: Readings) -> tuple[Array, Array]:
-    """In log depth, and whether each counts. One on the sky has no predicted depth to be set against."""
-    places = [share * side - 0.5 for share, side in zip(readings[:2], halved["depth"].shape, strict=True)]
-    read = {name: map_coordinates(x, places, 1, "nearest") for name, x in halved.items()}
-    valid = (readings.depth > 0) & (read.get("sky", 0) < 0.5)
-    return jnp.where(valid, jnp.log(jnp.where(valid, readings.depth, 1)) - read["depth"], 0), valid
+def _places(readings: Readings, like: Map) -> list[Array]:
+    return [share * side - 0.5 for share, side in zip(readings[:2], like.shape, strict=True)]
+
+
+def _read(x: Map, readings: Readings) -> Array:
+    return map_coordinates(x, _places(readings, x), 1, "nearest")
+
+
+def _residuals(log_depth: Map, readings: Readings) -> tuple[Array, Array]:
+    """And whether each is of a reading, not of padding."""
+    valid = readings.depth > 0
+    return jnp.where(valid, jnp.log(jnp.where(valid, readings.depth, 1)) - _read(log_depth, readings), 0), valid
 
 
 def _trust(residual: Array, valid: Array, likeness: Array, wild: Any) -> Array:
@@ -167,9 +174,9 @@ def _remaining(count: Array, support: Map, shared: Any, learnt: Any, pull: Any, 
     return jnp.sqrt(least + (1 - least) * left)
 
 
-def _detail(halved: dict[str, Map], readings: Readings) -> tuple[Map, Map]:
+def _detail(log_depth: Map, readings: Readings) -> tuple[Map, Map]:
     """What is left of dense readings' residuals, carried a few pixels along each surface; and how near they are."""
-    log_depth, (residual, valid) = halved["depth"], _residuals(halved, readings)
+    residual, valid = _residuals(log_depth, readings)
     pixels = tuple((share * side).astype(int) for share, side in zip(readings[:2], log_depth.shape, strict=True))
 
     def pooled(kept: Array) -> Array:
@@ -189,7 +196,8 @@ def _detail(halved: dict[str, Map], readings: Readings) -> tuple[Map, Map]:
     for step in (1, 2, 4):
         spread = blurred(spread, step)
         sums += spread * (0.3 / step**2)
-    return sums[..., 0] / (sums[..., 1] + 0.003), sums[..., 1] / (sums[..., 1] + 0.1)
+    total, weight = sums[..., 0], sums[..., 1]
+    return total / (weight + 0.003), weight / (weight + 0.1)
 
 
 def _halved(x: Map) -> Map:

@@ -24,11 +24,11 @@ def test_rays_are_those_of_each_cells_centre():
 
 @pytest.fixture(scope="module")
 def skyward():
-    """indoor-tiny, with the sky wherever it sees beyond 3.5 m, and a stated error of 0.2."""
+    """indoor-tiny, with the sky wherever it sees beyond 1.4 m, and a stated error of 0.2."""
     trained = TrainedModel.load("indoor-tiny")
     tensors, config = flatten(trained.variables), load_config("labeled:indoor_tiny", {"model.maps": "error,sky"})
     kernel, bias = tensors["params/head/project/kernel"], tensors["params/head/project/bias"]
-    tensors |= {"params/head/sky/kernel": 5 * kernel, "params/head/sky/bias": 5 * (bias - 0.84) + 0.75}
+    tensors |= {"params/head/sky/kernel": 5 * kernel, "params/head/sky/bias": 5 * (bias + 2.2) + 0.75}
     tensors |= {"params/head/error/kernel": 0 * kernel, "params/head/error/bias": 0 * bias + 2 + np.log(0.1, dtype="f")}
     assert tensors.keys() == flatten(variable_shapes(config)).keys()
     framing: Framing = dataclasses.replace(trained.framing, error_gain=1.5, error_floor=0.05)
@@ -41,7 +41,10 @@ def test_the_sky_is_far_with_nothing_in_between_and_stays_out_of_the_outputs(cli
     assert 0.05 < result.sky.mean() < 0.95 and (result.depth[result.sky] == SKY).all()
     np.testing.assert_allclose(result.depth[~result.sky], tiny(photo).depth[~result.sky], 1e-5)
     np.testing.assert_allclose(result.error, 0.2, 1e-5)
-    assert (predictor(photo, refine=True, known=np.ones((8, 8))).depth[result.sky] == SKY).all()
+    assert (predictor(photo, refine=True).depth[result.sky] == SKY).all()
+    assert (
+        predictor(photo, known=tiny(photo).depth[4::8, 4::8]).sky.mean() < 0.1 * result.sky.mean()
+    )  # Readings overrule it.
     assert np.mean((jax.jit(predictor.apply)(photo[None])[0] == SKY) == result.sky) > 0.999
     assert pictures.depth_range(result.depth)[1] < 5 and not result.trusted()[result.sky].any()
 
