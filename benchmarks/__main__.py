@@ -1,6 +1,7 @@
 """Times depth-jax and each PyTorch form in alternating rounds, after checking that they agree."""
 
 import argparse
+import concurrent.futures
 import fnmatch
 import json
 import multiprocessing
@@ -24,7 +25,7 @@ ROUNDS = 9  # Or 3, for a case that takes over a fifth of a second.
 ROUND_MS = 200
 
 
-def make_job(case: Case, dtype: str) -> Job:
+def make_job(case: Case, dtype: str, path: str) -> Job:
     import jax
 
     jax.config.update("jax_platforms", "cpu")  # Only the workers touch the GPU.
@@ -34,7 +35,7 @@ def make_job(case: Case, dtype: str) -> Job:
 
     config = case.load()
     return Job(
-        case, dtype, random_tensors(flatten(variable_shapes(config))), *sample_batch(case.batch, config.data.size)
+        case, dtype, path, random_tensors(flatten(variable_shapes(config))), *sample_batch(case.batch, config.data.size)
     )
 
 
@@ -49,23 +50,30 @@ class Worker(NamedTuple):
         return self.pipe.recv()
 
 
-def start(job: Job, form: str, device: str) -> Worker:
+def start(job: Job, form: str, device: str) -> Worker | None:
     context = multiprocessing.get_context("spawn")
     pipe, theirs = context.Pipe()
-    context.Process(target=serve, args=(theirs, form, device)).start()
+    (process := context.Process(target=serve, args=(theirs, form, device))).start()
+    print(f"Starting {form} for {job.case}, as process {process.pid}.", flush=True)
     theirs.close()
     pipe.send(job)
     try:
-        return Worker(pipe, *pipe.recv())
+        worker = Worker(pipe, *pipe.recv())
     except EOFError:
-        raise SystemExit(f"{form} failed, as shown above. --forms can leave a PyTorch form out.") from None
+        print(f"{form} failed for {job.case}, as shown above, and is left out.", flush=True)
+        return None
+    print(f"{form} is ready for {job.case} after {worker.ready_s:.0f} s.", flush=True)
+    return worker
 
 
-def race(workers: dict[str, Worker], dtype: str) -> dict[str, Any]:
+def race(workers: dict[str, Worker], dtype: str, profile: Path | None) -> dict[str, Any] | None:
+    if OURS not in workers or not workers.keys() & FORMS:
+        return None
     ours, tolerance = workers[OURS].answer, 0.02 if dtype == "bfloat16" else 1e-3
     errors = {form: relative_error(worker.answer, ours) for form, worker in workers.items()}
     if max(errors.values()) > tolerance:
-        raise SystemExit(f"The contenders' answers differ from ours by {errors}.")
+        print(f"The contenders' answers differ from ours by {errors}.", flush=True)
+        return None
     calls = {form: max(round(ROUND_MS / worker.time(1)), 1) for form, worker in workers.items()}
     rounds = [
         {form: worker.time(calls[form]) for form, worker in workers.items()}
@@ -75,6 +83,8 @@ def race(workers: dict[str, Worker], dtype: str) -> dict[str, Any]:
     for form, worker in workers.items():
         low, median, high = statistics.quantiles([times[form] for times in rounds], method="inclusive")
         forms[form] = {"ms": median, "quartiles_ms": [low, high], "ready_s": worker.ready_s, "error": errors[form]}
+        if profile and form in (OURS, FUSED):
+            worker.pipe.send(profile / form)
         worker.pipe.send(0)
         forms[form]["peak_gb"] = worker.pipe.recv()
     ours_ms, peer = forms[OURS]["ms"], min(forms.keys() & FORMS, key=lambda form: forms[form]["ms"])
@@ -91,6 +101,9 @@ def main() -> None:
     )
     parser.add_argument("--device", choices=("cpu", "gpu"), default="gpu" if shutil.which("nvidia-smi") else "cpu")
     parser.add_argument("--dtype", choices=("float32", "bfloat16"), help="for both sides (default: bfloat16 on a GPU)")
+    parser.add_argument("--path", choices=("auto", "fused"), default="auto", help="ours")
+    parser.add_argument("--together", action="store_true", help="compile all contenders at once, to save time")
+    parser.add_argument("--profile", type=Path, metavar="DIR", help="for traces of our calls")
     parser.add_argument("--json", type=Path, metavar="FILE")
     args = parser.parse_args()
     known, dtype = cases(args.device), args.dtype or ("bfloat16" if args.device == "gpu" else "float32")
@@ -101,20 +114,26 @@ def main() -> None:
     os.environ.update(HUGE_PAGES)  # For every contender, as the command sets it.
     results = []
     try:
-        for name in names:
-            job = make_job(known[name], dtype)
-            # One at a time: both frameworks choose kernels by timing them, which a neighbour would disturb.
-            also = [form for form in args.also if form == FUSED or not job.case.train]
-            workers = {form: start(job, form, args.device) for form in (OURS, *args.forms, *also)}
-            result = {"case": name, "device": args.device, "dtype": dtype, **race(workers, dtype)}
-            times = ", ".join(f"{form} {timing['ms']:.3f}" for form, timing in result["forms"].items())
-            print(f"{name} on {args.device}: {result['ratio']:.2f}x {result['peer']}. In ms: {times}.", flush=True)
-            results.append(result)
-            if args.json:
-                args.json.write_text(json.dumps(results, indent=2) + "\n")
+        for group in [names] if args.together else [[name] for name in names]:
+            # By default one at a time: both frameworks choose kernels by timing them, which a neighbour disturbs.
+            with concurrent.futures.ThreadPoolExecutor(64 if args.together else 1) as pool:
+                starts = {}
+                for name in group:
+                    job = make_job(known[name], dtype, args.path)
+                    also = [form for form in args.also if form == FUSED or not job.case.train]
+                    starts[name] = {x: pool.submit(start, job, x, args.device) for x in (OURS, *args.forms, *also)}
+            for name, forms in starts.items():
+                workers = {form: worker for form, future in forms.items() if (worker := future.result())}
+                if result := race(workers, dtype, args.profile and args.profile / name):
+                    times = ", ".join(f"{form} {timing['ms']:.3f}" for form, timing in result["forms"].items())
+                    print(f"{name}: {result['ratio']:.2f}x {result['peer']}. In ms: {times}.", flush=True)
+                    results.append({"case": name, "device": args.device, "dtype": dtype, **result})
+                if args.json:
+                    args.json.write_text(json.dumps(results, indent=2) + "\n")
     finally:
         for child in multiprocessing.active_children():
             child.kill()
+    raise SystemExit(len(results) < len(names))
 
 
 if __name__ == "__main__":

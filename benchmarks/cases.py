@@ -26,6 +26,7 @@ class Job(NamedTuple):
 
     case: Case
     dtype: str  # "float32" or "bfloat16".
+    path: str  # Ours.
     tensors: dict[str, np.ndarray]
     images: np.ndarray  # RGB in [0, 1].
     depths: np.ndarray

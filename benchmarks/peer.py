@@ -158,5 +158,6 @@ def _graphed(call: Callable[[], Tensor]) -> Callable[[], None]:
     torch.cuda.synchronize()
     with torch.cuda.graph(graph):
         call()
+    torch.cuda.empty_cache()
     # The graph points at the tensors that `call` holds, so it must keep them alive.
     return lambda alive=call: graph.replay()  # type: ignore[misc]

@@ -5,6 +5,7 @@ import resource
 import sys
 import time
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 from benchmarks.cases import Job
 from depth_jax.cli import process
@@ -14,7 +15,7 @@ OURS, FUSED, ONNX, OPENVINO = "depth-jax", "fused", "onnxruntime", "openvino"
 
 def serve(parent: Connection, form: str, device: str) -> None:
     """Sends its answer and compile time when ready, then the milliseconds per call for each count it is sent,
-    and after a count of 0, its peak memory in GB."""
+    and after a count of 0, its peak memory in GB. Sent a folder, ours writes a profile there."""
     process.set_up()  # As the command does. PyTorch gains from its allocator too.
     job: Job = parent.recv()
     start = time.perf_counter()
@@ -22,13 +23,17 @@ def serve(parent: Connection, form: str, device: str) -> None:
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
         from benchmarks import ours
 
-        contender = ours.prepare(job, "fused" if form == FUSED else "auto")
+        contender = ours.prepare(job, "fused" if form == FUSED else job.path)  # type: ignore[arg-type]
     else:
         from benchmarks import peer
 
         contender = peer.prepare(job, form, device)
     parent.send((contender.answer, time.perf_counter() - start))
     while calls := parent.recv():
+        if isinstance(calls, Path):
+            with sys.modules["jax"].profiler.trace(calls):
+                contender.wait([contender.call() for _ in range(3)])
+            continue
         contender.wait(contender.call())  # Takes back the caches and the memory that the last contender had.
         start = time.perf_counter()
         for _ in range(calls):

@@ -36,7 +36,7 @@ def chain(
         return deferred.chain(whole(x), layers, residual, backend)
     if is_training or kernels == "plain":
         return chains.chain(whole(x), layers, residual, is_plain=kernels == "plain")
-    triton = _by_triton if kernels == "fused" and gpu.has_block(x.shape, layers) else None
+    triton = _by_triton if kernels == "fused" and gpu.has_chain(x.shape, layers) else None
     return dispatch(Forms(_plainly, _by_xla, _on_cpu, triton), x, list(layers), residual), [None] * len(layers)
 
 
@@ -108,8 +108,10 @@ def _up_on_cpu(x: Array, kernel: Array) -> Array:
 
 
 def _by_triton(x: Array | Joined, layers: list[Layer], residual: Array | None) -> Array:
-    from depth_ops.gpu import block
+    from depth_ops.gpu import backend, block
 
+    if not gpu.has_block(x.shape, layers):
+        return deferred.chain(whole(x), layers, residual, backend.BACKEND)[0]
     y = block.inverted_residual(
         whole(x), [part for layer in layers for part in (layer.kernel, layer.bias)], layers[1].stride
     )

@@ -29,7 +29,7 @@ from depth_jax.camera import Framing
 from depth_jax.configs import packaged_configs, variants
 from depth_jax.inference.predictor import run_network
 from depth_jax.models import family_of, variable_shapes
-from depth_jax.models.building import inference_variables
+from depth_jax.models.building import blank_inputs, inference_variables, input_names
 from depth_jax.training.feed import jit_step
 from depth_jax.training.task import Task
 from depth_ops import gpu
@@ -61,6 +61,7 @@ def pretending(cards: int) -> Iterator[None]:
         mock.patch.multiple(runtime, best_dtype=lambda: jnp.bfloat16),
         mock.patch.multiple(gpu, can_fuse=lambda: True, is_ampere_or_later=lambda: False),
         mock.patch("jax.default_backend", lambda: "gpu"),
+        mock.patch("jaxlib.gpu_triton.get_compute_capability", lambda _: 90, create=True),
     ):
         yield
 
@@ -73,14 +74,18 @@ def lower(name: str, job: str, cards: int, kernels: Any) -> Any:
         variables = inference_variables(
             config, jax.tree.map(lambda x: np.ones(x.shape, x.dtype), variable_shapes(config))
         )
-        network = runtime.jit(lambda *given: run_network(model, (), *given), in_shardings=runtime.shardings())
-        return network.lower(variables, {"image": jax.ShapeDtypeStruct((batch, *size, 3), np.uint8)})
+        network = runtime.jit(
+            lambda *given: run_network(model, input_names(config), *given), in_shardings=runtime.shardings()
+        )
+        inputs = blank_inputs(input_names(config), size)
+        inputs = {name: jax.ShapeDtypeStruct((batch, *x.shape[1:]), x.dtype) for name, x in inputs.items()}
+        return network.lower(variables, inputs)
     task, stored = (
         Task(config, model, Framing(size, 200.0, 200.0, 0.8, calibrated=True), 10.0),
         (size[0] * 3 // 2, size[1] * 2),
     )
     record = {"image": ((*stored, 3), "u1"), "depth": (stored, "u2"), "depth_unit": ((), "f4"), "focal": ((2,), "f4")}
-    record |= dict.fromkeys(task.objective.maps if task.objective else (), (stored, "u1"))
+    record |= dict.fromkeys(task.objective.maps if task.objective else {"sky"} & {*config.model.maps}, (stored, "u1"))
     records = {key: jax.ShapeDtypeStruct((batch, *shape), np.dtype(kind)) for key, (shape, kind) in record.items()}
     return jit_step(task, size).lower(jax.eval_shape(task.initial_state, jax.random.key(0), {}), records, None)
 

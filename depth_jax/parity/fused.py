@@ -59,5 +59,6 @@ def cases(kernels: Kernels) -> dict[str, Callable[[], list[Check]]]:
         "5x5-relu": lambda: _check_block(separable, reference_blocks.separable(6, 20), "train"),
         "inference": functools.partial(inverted, 3, 1, "folded"),
         "inference-wide": functools.partial(inverted, 3, 2, "folded", (2, 6, 10, 32)),
+        "inference-5x5": functools.partial(inverted, 5, 1, "folded"),
     }
     return {f"{kernels}-{name}": case for name, case in known.items()}  # type: ignore[misc]

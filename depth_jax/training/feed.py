@@ -1,5 +1,6 @@
 """The compiled steps of a run, each with its batches."""
 
+import concurrent.futures
 import contextlib
 import functools
 import itertools
@@ -65,12 +66,11 @@ def updates(run: Run, state: TrainState, cache: PathLike) -> Iterator[Update]:
     else:
         tables = [table()] * len(shapes)
 
-    def compile_step(step: int) -> Any:
+    def lower(step: int) -> Any:
         rows = tables[turn := step % len(shapes)].fetch(np.zeros(jax.device_count(), int))
         batch = {name: jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype, sharding=split) for name, x in rows.items()}
         jitted = jit_step(run.task.at(step), None if config.train.cached_views else shapes[turn])
-        _check_memory(compiled := jitted.lower(state, batch, teacher).compile())
-        return compiled
+        return jitted.lower(state, batch, teacher)
 
     def kind(step: int) -> tuple[Size, bool]:
         return shapes[step % len(shapes)], run.task.at(step).frozen_statistics
@@ -81,7 +81,10 @@ def updates(run: Run, state: TrainState, cache: PathLike) -> Iterator[Update]:
         return batches(tables[turn], size, seed=seed, start=taken, weights=weights)
 
     examples = {kind(step): step for step in range(start, config.train.steps)}
-    compiled, streams = {key: compile_step(step) for key, step in examples.items()}, [*map(stream, range(len(shapes)))]
+    with concurrent.futures.ThreadPoolExecutor(1 if jax.process_count() > 1 else None) as pool:  # Hosts keep in step.
+        compiling = {key: pool.submit(lower(step).compile) for key, step in examples.items()}
+    compiled = {key: _check_memory(future.result()) for key, future in compiling.items()}
+    streams = [*map(stream, range(len(shapes)))]
 
     def update(step: int) -> Update:
         batch = next(streams[step % len(shapes)])
@@ -103,13 +106,14 @@ def memory_explained(config: ConfigDict) -> Iterator[None]:
         ) from error
 
 
-def _check_memory(step: Any) -> None:
+def _check_memory(step: Any) -> Any:
     """An accelerator raises an error when it runs out, but Linux would kill the process without a word."""
     if jax.default_backend() == "cpu":
         sizes = step.memory_analysis()
         needed = jax.local_device_count() * (sizes.temp_size_in_bytes + sizes.argument_size_in_bytes)
         if needed > psutil.virtual_memory().total:
             raise MemoryError
+    return step
 
 
 def _views(

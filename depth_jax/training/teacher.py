@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from depth_jax.camera import STRIDE, Camera, Framing, Size, View
+from depth_jax.data import sky
 from depth_jax.data.batches import Batch
 from depth_jax.inference.predictor import Predictor, run_network, shrink
 from depth_jax.models import Variables
@@ -17,7 +18,10 @@ def view_of(teacher: Predictor, shape: Size, student: Framing) -> View:
 
 
 def label(teacher: Predictor, variables: Variables, views: Batch, shape: Size, student: Framing, hints: bool) -> Batch:
-    """Its depth, at the student's size and focal length, and with `hints`, its deepest features at stride 32."""
+    """Its depth, at the student's size and focal length, and with `hints`, its deepest features at stride 32.
+
+    It also says where the sky is, in views that do not.
+    """
 
     def network(inputs: Batch) -> Batch:
         focal = inputs["focal"] * views["focal"] / jnp.array([student.fx, student.fy])  # Each view has its zoom.
@@ -28,6 +32,9 @@ def label(teacher: Predictor, variables: Variables, views: Batch, shape: Size, s
     is_sky = shrink(output["sky"], shape) > 0.5 if "sky" in output else False
     depth = jnp.where(is_sky, 0, shrink(output["depth"], shape))
     labels = {"teacher_features": shrink(maps[max(maps)], (shape[0] // STRIDE, shape[1] // STRIDE))} if hints else {}
+    if "sky" in output and "sky" in views:
+        given = jax.image.resize(views["sky"], depth.shape, "nearest")
+        labels["sky"] = jnp.where(given == sky.UNKNOWN, jnp.where(is_sky, sky.SKY, sky.SOLID), given)
     return labels | {"teacher_depth": depth / student.gain(shape)}
 
 

@@ -23,6 +23,11 @@ def can_fuse() -> bool:
     return is_ampere_or_later() and importlib.util.find_spec("jax_triton") is not None
 
 
+def has_chain(shape: tuple[int, ...], layers: Sequence[Layer]) -> bool:
+    """Whether kernels infer these layers faster than XLA does: in a batch, if one of them is depthwise."""
+    return len(shape) == 4 and shape[0] > 1 and any(x.kernel.shape[2] == 1 < len(x.kernel) for x in layers)
+
+
 def has_block(shape: tuple[int, ...], layers: Sequence[Layer]) -> bool:
     """Whether these are an inverted residual for which `block`'s one kernel is the faster form."""
     kinds = [(len(layer.kernel), layer.activation) for layer in layers]

@@ -5,6 +5,8 @@ from typing import Any
 import triton
 import triton.language as tl
 
+PROGRAMS = 1056  # Eight for each of an H100's multiprocessors. More would leave more partial sums to add up.
+
 
 def launch(kernel: Any, *arrays: Any, out: Any, grid: tuple[int, ...], **constants: Any) -> Any:
     """Runs `kernel` on `arrays`, followed by fresh ones shaped like `out`, which it returns."""

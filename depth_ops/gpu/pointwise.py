@@ -16,7 +16,6 @@ from depth_ops.gpu import common
 from depth_ops.gpu.common import activate, load_row, load_tile, product, store_tile, through
 
 WIDEST = 128  # Outputs beyond this would not fit in registers.
-PROGRAMS = 1100  # About eight for each of an H100's multiprocessors.
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
@@ -32,7 +31,8 @@ def _gradient(cap: float, saved: tuple[Array, ...], dy: Array) -> tuple[Array, .
     x, _, _, w = saved
     plan = _plan(x, w, cap)
     chunks = triton.cdiv(len(w), plan["KC"])
-    groups, warps = min(max(PROGRAMS // chunks, 1), triton.cdiv(len(x), 64)), 8 if plan["KC"] * plan["OP"] > 2048 else 4
+    groups = min(max(common.PROGRAMS // chunks, 1), triton.cdiv(len(x), 64))
+    warps = 8 if plan["KC"] * plan["OP"] > 2048 else 4
     partials = (jax.ShapeDtypeStruct((groups, *shape), jnp.float32) for shape in (w.shape, (2, len(w))))
     out = jax.ShapeDtypeStruct(x.shape, x.dtype), *partials
     dx, dw, d_affine = common.launch(

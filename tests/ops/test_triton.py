@@ -43,7 +43,7 @@ def interpreted():
         launched.add(kernel)
         return jax.pure_callback(run, out, *arrays)
 
-    common.launch = launch
+    common.launch, common.PROGRAMS = launch, 2  # So that a program takes several images.
     for name, case in fused.cases("fused").items():
         assert [check for check in case() if check.fault] == [], name
     assert len(launched) == 5
