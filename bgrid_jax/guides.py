@@ -1,7 +1,7 @@
 """The guides of 3DBGES-UNet: a segmentation map and an edge map, and one small network that makes both."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -44,7 +44,8 @@ def paint(labels: Int[Array, "*b h w"]) -> Float[Array, "*b h w 3"]:
 class GuideNet(nn.Module):
     """A narrow Light-Weight RefineNet (Nekrasov et al., 2018), with a second head for edges.
 
-    `encoder` takes RGB in [0, 1] to maps by stride, from 2 to 32, and always runs in inference mode.
+    `encoder` takes RGB in [0, 1] to maps by stride, and always runs in inference mode. If it has none at stride 2, as
+    a transformer does not, those at 2 and 4 are drawn from the photo.
     """
 
     encoder: nn.Module
@@ -52,19 +53,26 @@ class GuideNet(nn.Module):
     width: int = 64
     size: tuple[int, int] = (240, 320)  # Every photo is resized to this.
 
+    def encode(self, image: Image, *, train: bool) -> dict[int, Map]:
+        return self.encoder(resize(image, self.size), train=False)
+
     @nn.compact
     def __call__(self, image: Image, *, train: bool) -> GuideLogits:
-        image = resize(image, self.size)
-        maps = self.encoder(image, train=False)
-        x = Refine(self.width, name="refine32")(maps[32], None, train=train)
-        for stride in (16, 8, 4):
+        maps, pixels = dict(self.encode(image, train=train)), self.encoder.standardize(resize(image, self.size))
+        if 2 not in maps:
+            maps[2] = nn.relu(
+                conv(16, 3, bias=0.0, name="detail2")(resize(pixels, (self.size[0] // 2, self.size[1] // 2)))
+            )
+            maps[4] = nn.relu(conv(24, 3, bias=0.0, name="detail4")(max_pool(maps[2], 3, 2)))
+        x: Any = None
+        for stride in sorted(maps.keys() - {2}, reverse=True):
             x = Refine(self.width, name=f"refine{stride}")(maps[stride], x, train=train)
         x = nn.relu(x)
         labels = conv(self.classes, 1, bias=0.0, name="labels")(x)
 
         y = jnp.concatenate([maps[2], resize(conv(16, 1, bias=0.0, name="narrow")(x), maps[2].shape[1:3])], axis=-1)
         y = resize(nn.relu(conv(8, 3, bias=0.0, name="coarse")(y)), self.size)
-        y = jnp.concatenate([y, self.encoder.standardize(image)], axis=-1)
+        y = jnp.concatenate([y, pixels], axis=-1)
         edges = conv(1, 1, bias=0.0, name="edges")(nn.relu(conv(8, 3, bias=0.0, name="fine")(y)))
         return GuideLogits(upcast(labels), upcast(edges))
 

@@ -2,6 +2,7 @@ from .camera import Camera as Camera
 from .camera import unproject as unproject
 from .configs import load_config as load_config
 from .errors import UserError as UserError
+from .evaluation.comparison import compare as compare
 from .evaluation.reports import evaluate as evaluate
 from .exporting import export as export
 from .inference.prediction import Prediction as Prediction
@@ -12,4 +13,5 @@ from .models import register_encoder as register_encoder
 from .models import register_loss as register_loss
 from .models import register_model as register_model
 from .models import register_upsampler as register_upsampler
+from .reproduction import reproduce as reproduce
 from .training.loop import train as train

@@ -46,7 +46,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     args, rest = parser.parse_known_args(argv)
     args.overrides, words = {}, iter(rest)
     for word in words:
-        if not (word.startswith(OVERRIDE) and getattr(args, "config", None)):
+        if not (word.startswith(OVERRIDE) and (getattr(args, "config", None) or "table" in args)):
             parser.error(f"Unrecognised argument {word}")
         key, equals, value = word.removeprefix(OVERRIDE).partition("=")
         args.overrides[key] = value if equals else next(words, "")
@@ -97,9 +97,9 @@ def _parser() -> Parser:
     hosts.add_argument("--process-id", type=int, metavar="I", help="and this one's index")
 
     evaluate = command("eval", commands.evaluate)
-    source = evaluate.add_mutually_exclusive_group(required=True)
-    source.add_argument("--model", action=Once, help=MODEL)
-    source.add_argument("--predictions", action=Once, type=Path, metavar="DIR", help="a folder of NAME.npy, in metres")
+    several: Any = {"nargs": "+", "action": "extend", "default": []}
+    evaluate.add_argument("--model", **several, help=f"{MODEL}; several are compared")
+    evaluate.add_argument("--predictions", **several, type=Path, metavar="DIR", help="a folder of NAME.npy, in metres")
     evaluate.add_argument("--data", action=Once, required=True, metavar="PATH", help=DATA)
     _add_data_options(evaluate)
     evaluate.add_argument("--guides", metavar="DIR", help=GUIDES)
@@ -112,6 +112,18 @@ def _parser() -> Parser:
     evaluate.add_argument("--allow-subset", action="store_true", help="accept a frame count other than the protocol's")
     evaluate.add_argument("--allow-seen", action="store_true", help="accept frames that the model trained on")
     evaluate.add_argument("--json", type=Path, metavar="FILE", help="write the scores here, and each image's beside it")
+
+    reproduce = command("reproduce", commands.reproduce)
+    reproduce.epilog = "Change every row alike with --config.KEY=VALUE, such as --config.train.steps=500."
+    reproduce.add_argument("table", metavar="TABLE", help="cgn2 to cgn5, the Cocktail Glass paper's; or bgrid")
+    reproduce.add_argument("--data", action=Once, required=True, metavar="PATH", help=DATA)
+    reproduce.add_argument("--workdir", required=True, metavar="DIR")
+    reproduce.add_argument("--seeds", type=int, default=1, metavar="N", help="runs of each row (default: 1)")
+    reproduce.add_argument("--rows", **several, metavar="ROW", help="only these, set against the first")
+    reproduce.add_argument("--short", action="store_true", help="a recipe for little data, in place of the paper's")
+    reproduce.add_argument("--protocol", help="as in eval (default: the paper's)")
+    reproduce.add_argument("--allow-subset", action="store_true", help="as in eval")
+    _add_data_options(reproduce, frames="test frames")
 
     prepare = command("prepare", commands.prepare)
     prepare.add_argument("data", metavar="PATH", help=DATA)
@@ -147,8 +159,8 @@ def _parser() -> Parser:
     return parser
 
 
-def _add_data_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--split-file", metavar="FILE", help="the exact frames, as BTS or monodepth2 lists them")
+def _add_data_options(parser: argparse.ArgumentParser, frames: str = "frames") -> None:
+    parser.add_argument("--split-file", metavar="FILE", help=f"the exact {frames}, as BTS or monodepth2 lists them")
     parser.add_argument("--data-dir", metavar="DIR", help="where records are kept (default: $TFDS_DATA_DIR)")
     parser.add_argument("--depth-scale", type=float, metavar="UNITS", help="per metre, such as 1000 for millimetres")
 

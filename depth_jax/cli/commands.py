@@ -6,7 +6,6 @@ import json
 import re
 import sys
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -82,6 +81,7 @@ def export(args: Namespace) -> None:
 
 def train(args: Namespace) -> None:
     """Train or fine-tune a model, or resume its training."""
+    from depth_jax.cli import printing
     from depth_jax.training import hosts, validation
 
     config = _config(args, init=args.init, **{"data.guides": args.guides})
@@ -92,7 +92,7 @@ def train(args: Namespace) -> None:
         print(f"Scores on {scores['validation']['images']} held-out frames:")
         rows = {label: scores[key] for key, label in validation.ROWS.items() if key in scores}
         each = {f"{label} on {name}": x for label, row in rows.items() for name, x in row.get("sets", {}).items()}
-        _print_scores(each or rows)
+        printing.scores(each or rows)
         print(f"Photo, truth and prediction: {args.workdir}/validation.png")
     if hosts.is_leader():
         print(f"Model: {args.workdir}/model.safetensors")
@@ -100,28 +100,40 @@ def train(args: Namespace) -> None:
 
 
 def evaluate(args: Namespace) -> None:
-    """Score a model, or any tool's predictions."""
-    from depth_jax.evaluation.protocols import PROTOCOLS
+    """Score a model, or any tool's predictions, or compare several."""
+    from depth_jax.cli import printing
 
-    options = _pick(args, "predictions split protocol align flip refine allow_subset allow_seen overwrite")
-    options |= _pick(args, "depth_scale split_file guides data_dir known_points")
-    details = args.json and re.sub(r"(?i)\.json$", "", str(args.json))
-    scores = depth_jax.evaluate(args.model, args.data, details=details, report=args.json, **options)
-    empty = f" ({scores['empty_images']} more have no valid depth)" if scores["empty_images"] else ""
-    method = [
-        f"{scores['truth']} truth",
-        PROTOCOLS[args.protocol].pixels,
-        "between {:g} and {:g} m".format(*scores["cap"]) if scores["cap"] else "no cap",
-        "pooled" if scores["pooled"] else "per image",
-        "no rescaling" if args.align == "none" else f"{args.align} alignment, so not metric",
-        "flip averaging" if scores["flip"] else "no flipping",
-        *(["refined"] if args.refine else []),
-        *([f"given {args.known_points} points of the truth, which are not scored"] if args.known_points else []),
-    ]
-    print(f"{scores['protocol']} on {scores['images']} {args.split} frames{empty}: {', '.join(method)}.")
-    _print_scores({scores["model"]: scores})
+    options = _pick(args, "split protocol align flip refine allow_subset allow_seen overwrite")
+    options |= _pick(args, "depth_scale split_file guides data_dir known_points") | {"report": args.json}
+    if len(args.model + args.predictions) > 1:
+        rows, details = depth_jax.compare(args.model, args.data, predictions=args.predictions, **options), None
+    else:
+        model, predictions = (next(iter(x), None) for x in (args.model, args.predictions))
+        details = args.json and re.sub(r"(?i)\.json$", "", str(args.json))
+        scores = depth_jax.evaluate(model, args.data, predictions=predictions, details=details, **options)
+        rows = {scores["model"]: scores}
+    printing.method(next(iter(rows.values())))
+    printing.scores({readable(name): row for name, row in rows.items()})
     if details:
         print(f"Each image's scores: {details}_images.csv. The worst cases: {details}_worst.png.")
+
+
+def reproduce(args: Namespace) -> None:
+    """Train and score the rows of a paper's table, or resume that, and print them beside its figures."""
+    from depth_jax.cli import printing
+    from depth_jax.reproduction.tables import TABLES
+
+    overrides = args.overrides | ({"data.depth_scale": args.depth_scale} if args.depth_scale else {})
+    options = _pick(args, "seeds rows short protocol allow_subset split_file data_dir")
+    rows = depth_jax.reproduce(args.table, args.data, args.workdir, overrides=overrides, **options)
+    print("Each row trained for {steps:,} steps of {batch_size}.".format(**(first := next(iter(rows.values())))))
+    printing.method(first)
+    printing.scores(rows, TABLES[args.table].columns)
+    print(f"Counts, and the time for one image on {first['device']}:")
+    printing.costs(rows)
+    if failed := [name for name, row in rows.items() if row["failed"]]:
+        print(f"This budget tests nothing: {some(failed)} did no better than ignoring the photo. Train for longer.")
+    print(f"All figures: {args.workdir}/{args.table}.json")
 
 
 def prepare(args: Namespace) -> None:
@@ -141,6 +153,7 @@ def prepare(args: Namespace) -> None:
 
 def summary(args: Namespace) -> None:
     """Count a config's parameters and operations, or list the configs and shipped models."""
+    from depth_jax.cli import printing
     from depth_jax.configs import packaged_configs, variants
     from depth_jax.models.files import shipped_models
     from depth_jax.models.summary import summarize
@@ -156,7 +169,7 @@ def summary(args: Namespace) -> None:
     for key in [key for key in counts if key != "size" and not key.startswith("paper_")]:
         paper = f"{counts[f'paper_{key}'] / 1e6:g}M" if f"paper_{key}" in counts else "-"
         rows.append([key.replace("_", " "), f"{counts[key]:,}", paper])
-    _print_table(rows)
+    printing.table(rows)
     _write_json(args, counts)
 
 
@@ -193,20 +206,6 @@ def _pick(args: Namespace, names: str) -> dict[str, Any]:
 def _config(args: Namespace, **flags: Any) -> Any:
     flags |= {"data.path": args.data, "data.depth_scale": args.depth_scale, "data.split_file": args.split_file}
     return depth_jax.load_config(args.config, args.overrides | {k: v for k, v in flags.items() if v is not None})
-
-
-def _print_scores(rows: Mapping[str, Mapping[str, Any]]) -> None:
-    from depth_jax.evaluation.metrics import UNITS
-
-    keys = [key for key, value in next(iter(rows.values())).items() if isinstance(value, float)]
-    header = ["", *(f"{key} ({UNITS[key]})" if key in UNITS else key for key in keys)]
-    _print_table([header, *([name, *(f"{row[key]:.3f}" for key in keys)] for name, row in rows.items())])
-
-
-def _print_table(rows: Sequence[Sequence[str]]) -> None:
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    for name, *cells in rows:
-        print(name.ljust(first), *(cell.rjust(width) for cell, width in zip(cells, widths, strict=True)), sep="  ")
 
 
 def _write_json(args: Namespace, value: Any) -> None:

@@ -47,7 +47,12 @@ def load_config(name: str | os.PathLike[str], overrides: Mapping[str, Any] | Non
         if variant and not inspect.signature(get_config).parameters:
             raise UserError(f"{source} has no variants; leave out ':{variant}'.")
         config = get_config(variant) if variant else get_config()
-    for key, value in (overrides or {}).items():
+    return overridden(config, overrides or {})
+
+
+def overridden(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
+    """The same config, with a user's dotted keys checked and set."""
+    for key, value in overrides.items():
         _override(config, key, value)
     return config
 

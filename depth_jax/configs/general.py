@@ -35,7 +35,9 @@ _ANY_PHOTO = {
     "augment.noise": 0.02,
     "augment.veil": 0.03,
     "optimizer.clip_norm": 1.0,
-    "train.batch_size": 8,
+    "optimizer.learning_rate": 1e-3,
+    "optimizer.encoder_rate": 0.5,
+    "train.batch_size": 32,
 }
 _TRANSFORMER = {"model.camera": True, "model.width": 192, "data.size": (288, 384)}
 
@@ -47,9 +49,8 @@ _STUDENT = {
     "data.sets.outdoors": _OUTDOORS | {"weight": 1.0},
     "data.validation": 0.0,  # The indoor models have seen all of NYU's training frames, so none can be held out.
     "distill.teacher": "general-large",
-    "distill.once": True,
-    "train.validate_every": 500,
-    "train.checkpoint_every": 500,
+    "distill.weight": 0.6,
+    "augment.collage": 0.1,
 }
 
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -62,11 +63,10 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "data.sets.streets": _STREETS | {"weight": 2.7},
         "data.sets.outdoors": _OUTDOORS | {"weight": 0.5},
         "data.validation": 0.08,
-        "train.freeze": ("encoder",),
-        "train.cached_views": 4,
+        "model.adapter_rank": 4,
+        "model.drop_path": 0.1,
         "train.freeze_statistics": 0.97,
-        "optimizer.learning_rate": 1e-3,
-        "train.steps": 7000,
+        "train.steps": 5000,
     },
     "base": {
         **_TRANSFORMER,
@@ -74,10 +74,10 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "init": "indoor-base",
         "model.encoder": "dinov2_small",
         "model.adapter_rank": 16,
-        "train.freeze": tuple(f"encoder/layer{index}" for index in range(4)),
+        "model.drop_path": 0.05,
+        "data.size": (352, 480),
         "train.freeze_statistics": 1.0,
-        "optimizer.learning_rate": 6e-4,
-        "optimizer.encoder_rate": 0.7,
+        "distill.hints": 0.3,
         "train.steps": 3000,
     },
     "tiny": {
@@ -85,11 +85,14 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "init": "indoor-tiny",
         "data.size": (256, 320),
         "augment.zoom": (0.75, 2.0),
-        "augment.occlusion": 0.25,
+        "augment.occlusion": 0.2,
+        "augment.blend": 0.15,
+        "distill.hints": 1.0,
+        "loss.gradient_weight": 1.0,
         "train.freeze_statistics": 0.25,
-        "optimizer.learning_rate": 1e-3,
-        "optimizer.encoder_rate": 0.4,
-        "train.batch_size": 16,
+        "optimizer.learning_rate": 2e-3,
+        "optimizer.encoder_rate": 0.35,
+        "train.batch_size": 64,
         "train.steps": 5000,
     },
 }

@@ -11,10 +11,18 @@ from depth_jax.configs import base, bgrid_nyu, cgn_nyu
 from depth_jax.errors import choose
 
 # About half an hour on two cores.
-_SHORT = {"train.steps": 2400, "train.batch_size": 8, "train.validate_every": 600, "train.checkpoint_every": 300}
+SHORT = {
+    **base.MODERN,
+    "train.steps": 2400,
+    "train.batch_size": 8,
+    "train.accumulate": 1,
+    "train.validate_every": 600,
+    "train.checkpoint_every": 300,
+}
 
 # Whole frames in several shapes, through other lenses and sensors, as people's photos are.
 _ANY_PHOTO = {
+    **base.MODERN,
     "data.view": (1.0, 1.0),
     "augment.zoom": (0.75, 1.6),
     "augment.border": base.NYU_BORDER,
@@ -29,6 +37,7 @@ _ANY_PHOTO = {
 
 # The bilateral-grid networks, shrunk to half an hour a stage on two cores.
 _GRID = {
+    **base.MODERN,
     **bgrid_nyu.RECIPE,
     "augment.shift": 0.0,
     "model.grid.range_step": 16,
@@ -42,10 +51,12 @@ _GRID = {
     "train.validate_every": 200,
     "train.checkpoint_every": 200,
 }
+DINOV2_GUIDES = {"model.guides.encoder": "dinov2_small", "model.guides.size": (336, 448)}
+SHORT_GRID = {**_GRID, "model.encoder": "resnet18", "optimizer.learning_rate": 3e-4, "train.steps": 600}
 
 VARIANTS: dict[str, dict[str, Any]] = {
-    "cgn": _SHORT,
-    "fastdepth": {**cgn_nyu.VARIANTS["fastdepth2"], **_SHORT},
+    "cgn": SHORT,
+    "fastdepth": {**cgn_nyu.VARIANTS["fastdepth2"], **SHORT},
     "guides": {
         **_GRID,
         "model.name": "guidenet",
@@ -54,14 +65,21 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "optimizer.learning_rate": 5e-3,
         "train.steps": 1600,
     },
-    "geometry": {**_GRID, "model.name": "bgunet", "optimizer.learning_rate": 1e-3},
-    "bgrid": {
+    "guides_dinov2": {
         **_GRID,
-        "model.name": "bgesunet",
-        "model.encoder": "resnet18",
-        "optimizer.learning_rate": 3e-4,
-        "train.steps": 600,
+        **DINOV2_GUIDES,
+        "model.name": "guidenet",
+        "data.size": DINOV2_GUIDES["model.guides.size"],
+        "data.validation": 0.0,
+        "augment.zoom": (1.0, 1.5),
+        "augment.shift": 1.0,
+        "optimizer.learning_rate": 5e-3,
+        "optimizer.weight_decay": 0.1,
+        "train.steps": 3000,
+        "train.batch_size": 16,
     },
+    "geometry": {**_GRID, "model.name": "bgunet", "optimizer.learning_rate": 1e-3},
+    "bgrid": {**SHORT_GRID, "model.name": "bgesunet"},
     "indoor_base": {
         **_ANY_PHOTO,
         "model.encoder": "dinov2_small",
@@ -91,4 +109,4 @@ VARIANTS: dict[str, dict[str, Any]] = {
 
 
 def get_config(variant: str = "cgn") -> ConfigDict:
-    return base.get_config(base.MODERN, choose("variant", variant, VARIANTS))
+    return base.get_config(choose("variant", variant, VARIANTS))

@@ -56,6 +56,7 @@ def evaluate(
     split_file: PathLike | None = None,
     guides: PathLike | None = None,
     data_dir: PathLike | None = None,
+    each: bool = False,
     details: PathLike | None = None,
     report: PathLike | None = None,
     overwrite: bool = False,
@@ -63,6 +64,7 @@ def evaluate(
     """Scores `model`, or a folder of `predictions` (NAME.npy, in metres), on one split of `data`.
 
     The model is given `known_points` seeded samples of each frame's truth, which are then not scored.
+    With `each`, the result's "each" lists every image's name, scene and scores.
     With `details`, also writes each image's scores to DETAILS_images.csv and the worst to DETAILS_worst.png.
     A `report` gets the result as JSON. Without `overwrite`, those replace only the same evaluation's files.
     """
@@ -74,11 +76,9 @@ def evaluate(
         raise UserError("--flip, --refine and --known-points change how a model is run, not saved predictions.")
     if known_points < 0:
         raise UserError(f"--known-points is {known_points}; expected a count.")
-    dataset = open_dataset(data, depth_scale=depth_scale, split_file=split_file, truth=rules.truth)
     predictor = None if model is None else model if isinstance(model, Predictor) else Predictor.load(model)
-    frames = frames_of(dataset, split, predictor.about if predictor else {})
-    _check_supported(rules, dataset, frames, allow_subset)
-    dataset.check_unit()
+    about, reading = predictor.about if predictor else {}, {"depth_scale": depth_scale, "split_file": split_file}
+    dataset, frames = open_split(data, split, protocol, about, allow_subset=allow_subset, **reading)
     if predictor:
         flip = flip or rules.flip
         if predictor.needs_guides:
@@ -109,7 +109,18 @@ def evaluate(
             _write_details(details, rows, stored, lambda x: rules.pair(predict(x), x.depth, align), rules)
         if report:
             write_text(report, json.dumps(scores, indent=2) + "\n")
-    return scores
+    scenes = (row | {"scene": frame.scene} for row, frame in zip(rows, frames, strict=True))
+    return scores | {"each": list(scenes)} if each else scores
+
+
+def open_split(
+    data: PathLike, split: str, protocol: str, about: Scores | None = None, *, allow_subset: bool, **reading: Any
+) -> tuple[Dataset, list[Frame]]:
+    """The frames to score, once the protocol has accepted them. `about` is the model's."""
+    dataset = open_dataset(data, truth=(rules := choose("protocol", protocol, PROTOCOLS)).truth, **reading)
+    _check_supported(rules, dataset, frames := frames_of(dataset, split, about or {}), allow_subset)
+    dataset.check_unit()
+    return dataset, frames
 
 
 def _write_details(

@@ -72,14 +72,20 @@ def from_model(
 
 
 def summarize(rows: Sequence[Scores], protocol: Protocol) -> Scores:
-    scored = [row for row in rows if row["pixels"]]
-    if not scored:
+    if not (scored := sum(bool(row["pixels"]) for row in rows)):
         raise UserError(f"None of the {len(rows)} frames has a valid depth under {protocol.name}.")
-    names = (*metrics.STANDARD, *protocol.extra)
-    columns = {name: np.array([row[name] for row in scored]) for name in (*names, "bias", "pixels")}
+    return {"images": scored, "empty_images": len(rows) - scored} | means(columns_of(rows, protocol), protocol)
+
+
+def columns_of(rows: Sequence[Scores], protocol: Protocol) -> dict[str, np.ndarray]:
+    """Of the images that have valid pixels."""
+    names = *metrics.STANDARD, *protocol.extra, "bias", "pixels"
+    return {name: np.array([row[name] for row in rows if row["pixels"]]) for name in names}
+
+
+def means(columns: dict[str, np.ndarray], protocol: Protocol) -> Scores:
     if protocol.pooled:
-        means: Scores = metrics.pool(columns, columns["pixels"])
+        found: Scores = metrics.pool(columns, columns["pixels"])
     else:  # DERM is NaN for an image with no edge.
-        means = {name: x[~np.isnan(x)].mean() if not np.isnan(x).all() else None for name, x in columns.items()}
-    counts = {"images": len(scored), "empty_images": len(rows) - len(scored)}
-    return counts | {name: None if means[name] is None else float(means[name]) for name in names}
+        found = {name: x[~np.isnan(x)].mean() if not np.isnan(x).all() else None for name, x in columns.items()}
+    return {name: None if found[name] is None else float(found[name]) for name in (*metrics.STANDARD, *protocol.extra)}

@@ -50,12 +50,12 @@ class Predictor:
         self.model, self.inputs = build_model(trained.config, path=path, dtype=dtype), input_names(trained.config)
         self.needs_guides = any(name in self.inputs for name in GUIDES)
         self.variables = jax.device_put(inference_variables(trained.config, trained.variables, dtype))
-        self._is_small = sum(x.nbytes for x in jax.tree.leaves(self.variables)) < SMALL_BYTES
-        self._compiled: Any = functools.partial(_compile(self.model, self.inputs, self._is_small), self.variables)
+        self.is_small = sum(x.nbytes for x in jax.tree.leaves(self.variables)) < SMALL_BYTES
+        self._compiled: Any = functools.partial(_compile(self.model, self.inputs, self.is_small), self.variables)
         self._compiling, self._shapes = threading.Lock(), set[tuple[int, ...]]()
         self._batcher: batching.Batcher | None = None
-        self.batch_size = batching.best_batch() if self._is_small or jax.default_backend() != "cpu" else 1
-        if specialize and self._is_small and runtime.is_cuda():
+        self.batch_size = batching.best_batch() if self.is_small or jax.default_backend() != "cpu" else 1
+        if specialize and self.is_small and runtime.is_cuda():
             # A GPU runs such a network in less time than Python takes to pass it a hundred arrays.
             weights = jax.device_get(self.variables)
             self._compiled = runtime.jit(functools.partial(run_network, self.model, self.inputs, weights))

@@ -26,7 +26,7 @@ from depth_jax.models.files import SHIPPED, TrainedModel
 from depth_jax.models.registry import ENCODERS, MODELS, Objective
 from depth_ops import Kernels
 
-SHIPPED_HEAD = SHIPPED / "guides" / "guidenet.safetensors"
+SHIPPED_HEADS = SHIPPED / "guides"  # Each is named after its encoder.
 CLASSES = 40
 SIZE = (240, 320)  # At which targets are made.
 EDGE_WEIGHT = 10.0
@@ -108,6 +108,8 @@ _OBJECTIVE = Objective(("labels",), read_targets, loss, score, "mean_iou", froze
 
 @MODELS.register("guidenet", stride=1, fold=fold, encoder=operator.attrgetter("guides.encoder"), objective=_OBJECTIVE)
 def guidenet(config: ConfigDict, kernels: Kernels, dtype: DType) -> GuideNet:
-    known = {name: ENCODERS[name].factory for name in ("mobilenet_v2", "mobilenet_mini")}
-    encoder = choose("model.guides.encoder", config.guides.encoder, known)
-    return GuideNet(encoder(top_features=0, dtype=dtype, kernels=kernels), size=config.guides.size)
+    known = {"mobilenet_v2": {"top_features": 0}, "mobilenet_mini": {"top_features": 0}, "dinov2_small": {}}
+    options = choose("model.guides.encoder", name := config.guides.encoder, known)
+    if ENCODERS[name].tokens and any(side % 16 for side in config.guides.size):
+        raise UserError(f"model.guides.size is {config.guides.size}; {name} needs multiples of 16.")
+    return GuideNet(ENCODERS[name].factory(**options, dtype=dtype, kernels=kernels), size=config.guides.size)

@@ -120,17 +120,24 @@ class GuideNet(nn.Module):
     def __init__(self, config: Mapping[str, Any]) -> None:
         super().__init__()
         self.encoder, self.size = make_encoder(config["encoder"], top=False), tuple(config["size"])
-        for stride in (32, 16, 8, 4):
-            self.add_module(f"refine{stride}", Refine(self.encoder.widths[stride]))
+        if 2 not in (widths := self.encoder.widths):
+            self.detail2, self.detail4 = nn.Conv2d(3, 16, 3, padding=1), nn.Conv2d(16, 24, 3, padding=1)
+            widths = {**widths, 2: 16, 4: 24}
+        self.strides = [stride for stride in (32, 16, 8, 4) if stride in widths]
+        for stride in self.strides:
+            self.add_module(f"refine{stride}", Refine(widths[stride]))
         self.labels, self.narrow = nn.Conv2d(64, 40, 1), nn.Conv2d(64, 16, 1)
-        self.coarse = nn.Conv2d(self.encoder.widths[2] + 16, 8, 3, padding=1)
+        self.coarse = nn.Conv2d(widths[2] + 16, 8, 3, padding=1)
         self.fine, self.edges = nn.Conv2d(11, 8, 3, padding=1), nn.Conv2d(8, 1, 1)
 
     def forward(self, photo: Tensor) -> tuple[Tensor, Tensor]:
         """Labels and edge strength, at the photo's size."""
         image = _resize(photo, self.size)
         maps, x = self.encoder(image), None
-        for stride in (32, 16, 8, 4):
+        if 2 not in maps:
+            maps[2] = self.detail2(_resize(self.encoder.standardize(image), [side // 2 for side in self.size])).relu()
+            maps[4] = self.detail4(F.max_pool2d(maps[2], 3, 2, 1)).relu()
+        for stride in self.strides:
             x = getattr(self, f"refine{stride}")(maps[stride], x)
         assert x is not None
         labels, y = self.labels(x.relu()), _resize(self.narrow(x.relu()), maps[2].shape[2:])

@@ -121,7 +121,7 @@ def test_centimetres_are_not_scored_as_metres(cli, folder):
 
 
 def test_two_models_are_not_scored_as_one(cli, folder):
-    assert cli("eval", "--model", "indoor-tiny", "--model", "indoor-base", "--data", folder).refused("twice")
+    assert cli("eval", "--model", "indoor-tiny", "--data", folder, "--data", folder).refused("twice")
 
 
 def test_fastdepths_protocol_states_its_crop():
