@@ -27,7 +27,7 @@ def milliseconds(call: Callable[..., Any], *arguments: Any) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.streaming", description=__doc__)
     parser.add_argument("photo")
-    parser.add_argument("--model", default="indoor-tiny")
+    parser.add_argument("--model", default="general-tiny")
     parser.add_argument("--frames", type=int, default=1000)
     args = parser.parse_args()
     predictor, rng = Predictor.load(args.model), np.random.default_rng(0)

@@ -25,7 +25,7 @@ def main() -> None:
     parser.add_argument("source", help="a camera's number, or a video")
     parser.add_argument("--focal", help="in pixels")
     args = parser.parse_args()
-    stream = Predictor.load("indoor-tiny").stream(args.focal)
+    stream = Predictor.load("general-tiny").stream(args.focal)
     for index, frame in enumerate(frames(args.source)):
         result = stream(frame, known=None).every(4)  # `known` takes a lidar's or a time-of-flight chip's readings.
         forward, left, up = result.points("robot")[result.trusted()].T

@@ -1,6 +1,6 @@
 """Is a central crop, given its focal length, as far away as the same pixels of the whole photo?
 
-Run: python scripts/crop_consistency.py general-large --data NYU_LABELED
+Run: python scripts/crop_consistency.py general-base --data NYU_LABELED
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Is a model's `error` the true size of its error, and is it large for a frame that shows nothing?
 
-Run: python scripts/error_size.py general-large --data NYU_LABELED
+Run: python scripts/error_size.py general-base --data NYU_LABELED
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Measures what --smooth does, on clips whose true motion and depth are known: a window that pans over a test frame.
 
-Run: python scripts/flicker.py indoor-tiny --data NYU_LABELED
+Run: python scripts/flicker.py general-tiny --data NYU_LABELED
 """
 
 import argparse

@@ -12,8 +12,8 @@ from depth_jax.camera.poses import AXES
 from depth_jax.cli import commands
 from depth_jax.errors import UserError
 
-DEFAULT_MODEL = "indoor-base"
-MODEL = "indoor-base, indoor-tiny, general-large, a work directory, a model file or hf:OWNER/REPO"
+DEFAULT_MODEL = "general-base"
+MODEL = "a shipped name such as general-tiny or indoor-base, a work directory, a model file or hf:OWNER/REPO"
 CONFIG = "a file or a packaged name, with an optional variant: labeled:cgn, configs/demo.py"
 DATA = "NYU, KITTI, a folder with rgb/ and depth/, or generated-rooms"
 GUIDES = "labels/ and edges/, for a model that takes its guides from files"

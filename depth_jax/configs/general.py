@@ -1,6 +1,6 @@
 """The general models, which learn rooms, table tops, streets and the sky at once. docs/models.md has the steps.
 
-Run: depth-jax train --config general:large --data FOLDER_OF_SETS --config.data.sky=SKY --workdir runs/large
+Run: depth-jax train --config general:base --data FOLDER_OF_SETS --config.data.sky=SKY --workdir runs/base
 """
 
 from typing import Any
@@ -36,67 +36,61 @@ _ANY_PHOTO = {
     "augment.veil": 0.03,
     "optimizer.clip_norm": 1.0,
     "optimizer.learning_rate": 1e-3,
-    "optimizer.encoder_rate": 0.5,
-    "train.batch_size": 32,
+    "optimizer.encoder_rate": 0.4,
+    "data.validation": 0.0,  # The indoor models have seen all of NYU's training frames.
+    "train.batch_size": 8,
 }
-_TRANSFORMER = {"model.camera": True, "model.width": 192, "data.size": (288, 384)}
-
-_STUDENT = {
-    "data.sets.nyu": _NYU | {"weight": 4.0},
-    "data.sets.others": _OTHERS | {"weight": 1.0},
-    "data.sets.streets": _STREETS | {"weight": 2.3},
-    "data.sets.homes": _HOMES | {"weight": 1.7},
-    "data.sets.outdoors": _OUTDOORS | {"weight": 1.0},
-    "data.validation": 0.0,  # The indoor models have seen all of NYU's training frames, so none can be held out.
-    "distill.teacher": "general-large",
-    "distill.weight": 0.6,
-    "augment.collage": 0.1,
+_TRANSFORMER = {
+    "init": "indoor-base",  # Its decoder already draws sharp edges.
+    "model.camera": True,
+    "model.width": 192,
+    "data.size": (288, 384),
+    "train.freeze": ("encoder",),
 }
 
 VARIANTS: dict[str, dict[str, Any]] = {
+    "base": {
+        **_TRANSFORMER,
+        "model.encoder": "dinov2_small",
+        "model.adapter_rank": 16,
+        "data.sets.nyu": _NYU | {"weight": 4.8},
+        "data.sets.others": _OTHERS | {"weight": 1.4},
+        "data.sets.streets": _STREETS | {"weight": 3.1},
+        "data.sets.outdoors": _OUTDOORS | {"weight": 0.7},
+        "train.cached_views": 5,
+        "train.freeze_statistics": 1.0,
+        "train.steps": 5000,
+    },
+    "tiny": {
+        "init": "indoor-tiny",
+        "data.size": (256, 320),
+        "data.sets.nyu": _NYU | {"weight": 4.0},
+        "data.sets.others": _OTHERS | {"weight": 1.0},
+        "data.sets.streets": _STREETS | {"weight": 3.0},
+        "data.sets.homes": _HOMES | {"weight": 1.2},
+        "data.sets.outdoors": _OUTDOORS | {"weight": 0.7},
+        "distill.teacher": "general-base",
+        "distill.once": True,
+        "augment.zoom": (0.75, 2.0),
+        "augment.occlusion": 0.2,
+        "train.freeze_statistics": 0.35,
+        "train.steps": 3600,
+        "train.validate_every": 1200,
+    },
     "large": {
         **_TRANSFORMER,
-        "init": "indoor-base",  # Its decoder already draws sharp edges.
         "model.encoder": "dinov2_large",
         "data.sets.nyu": _NYU | {"weight": 5.5},
         "data.sets.others": _OTHERS | {"weight": 1.3},
         "data.sets.streets": _STREETS | {"weight": 2.7},
         "data.sets.outdoors": _OUTDOORS | {"weight": 0.5},
         "data.validation": 0.08,
-        "model.adapter_rank": 4,
-        "model.drop_path": 0.1,
+        "train.cached_views": 4,
         "train.freeze_statistics": 0.97,
-        "train.steps": 5000,
-    },
-    "base": {
-        **_TRANSFORMER,
-        **_STUDENT,
-        "init": "indoor-base",
-        "model.encoder": "dinov2_small",
-        "model.adapter_rank": 16,
-        "model.drop_path": 0.05,
-        "data.size": (352, 480),
-        "train.freeze_statistics": 1.0,
-        "distill.hints": 0.3,
-        "train.steps": 3000,
-    },
-    "tiny": {
-        **_STUDENT,
-        "init": "indoor-tiny",
-        "data.size": (256, 320),
-        "augment.zoom": (0.75, 2.0),
-        "augment.occlusion": 0.2,
-        "augment.blend": 0.15,
-        "distill.hints": 1.0,
-        "loss.gradient_weight": 1.0,
-        "train.freeze_statistics": 0.25,
-        "optimizer.learning_rate": 2e-3,
-        "optimizer.encoder_rate": 0.35,
-        "train.batch_size": 64,
-        "train.steps": 5000,
+        "train.steps": 7000,
     },
 }
 
 
-def get_config(variant: str = "large") -> ConfigDict:
+def get_config(variant: str = "base") -> ConfigDict:
     return base.get_config(base.MODERN, _ANY_PHOTO, choose("variant", variant, VARIANTS))

@@ -28,7 +28,7 @@ from depth_jax.models import TrainedModel, Variables, build_model, family_of
 from depth_jax.models.building import DType, blank_inputs, call, inference_variables, input_names
 from depth_ops import Kernels
 
-DEFAULT_MODEL = "indoor-base"
+DEFAULT_MODEL = "general-base"
 UNCALIBRATED = "This model's training data named no camera, so its depth cannot follow a focal length. Points do."
 SMALL_BYTES = 20 << 20
 FEWEST_BATCHES = 8  # Fewer do not repay compiling for their size.
@@ -37,7 +37,7 @@ FEWEST_BATCHES = 8  # Fewer do not repay compiling for their size.
 class Predictor:
     """Metres for a photo of any size.
 
-    >>> depth = Predictor.load("indoor-tiny")("room.jpg").depth
+    >>> depth = Predictor.load("general-tiny")("room.jpg").depth
     """
 
     def __init__(
@@ -191,7 +191,7 @@ class Predictor:
     def check_output(self, name: str) -> None:
         inputs = blank_inputs(self.inputs, self.framing.size)
         if name not in jax.eval_shape(functools.partial(run_network, self.model, self.inputs), self.variables, inputs):
-            raise UserError(f"This model gives no {name} map. Choose one that does, such as general-large.")
+            raise UserError(f"This model gives no {name} map. Choose one that does, such as general-base.")
 
     def check_guides(self, given: bool) -> None:
         if self.needs_guides and not given:
