@@ -32,7 +32,7 @@ def compare(
     if len({name for _, name in sources}) < max(len(sources), 2):
         raise UserError(f"Got {', '.join(name for _, name in sources)} to compare; give two or more, each once.")
     with Ledger(overwrite=overwrite).writing([report] if report else [], repr((sources, os.fspath(data)))):
-        runs = {name: [evaluate(data=data, each=True, **{kind: name}, **options)] for kind, name in sources}
+        runs = {name: [evaluate(data=data, each=True, **options | {kind: name})] for kind, name in sources}
         table = set_against_first(runs)
         if report:
             write_text(report, json.dumps(table, indent=2) + "\n")

@@ -5,6 +5,7 @@ surface and stops at an edge. Its kernels are separable, so a few matrix product
 which every pixel then slices. All this is at half the network's resolution, at which its maps were drawn.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -183,12 +184,11 @@ def _detail(log_depth: Map, readings: Readings) -> tuple[Map, Map]:
         return jnp.zeros((*log_depth.shape, 2)).at[pixels].add(jnp.stack([residual * kept, kept], -1))
 
     def blurred(sums: Array, step: int) -> Array:
-        padded, (height, width) = (
-            jnp.pad(jnp.dstack([sums, log_depth]), ((step, step), (step, step), (0, 0))),
-            sums.shape[:2],
-        )
+        padded = jnp.pad(jnp.dstack([sums, log_depth]), ((step, step), (step, step), (0, 0)))
+        height, width = log_depth.shape
         windows = [padded[i : i + height, j : j + width] for i in (0, step, 2 * step) for j in (0, step, 2 * step)]
-        return sum(x[..., :2] * jnp.exp(-10 * abs(x[..., 2:] - log_depth[..., None])) for x in windows) / 9
+        weighted = (x[..., :2] * jnp.exp(-10 * abs(x[..., 2:] - log_depth[..., None])) for x in windows)
+        return functools.reduce(jnp.add, weighted) / 9
 
     total, weight = blurred(pooled(valid), 1)[pixels].T
     others = (total - residual / 9) / (weight - 1 / 9 + 1e-3)

@@ -75,7 +75,9 @@ class TrainedModel:
             cause = error if isinstance(error, UserError) else "Its metadata is missing or damaged."
             raise UserError(f"{path} is not a depth-jax model file that this release can open. {cause}") from error
         if "backbone" in card:
-            backbone = Backbone(**card["backbone"]).download("The models general-tiny and indoor-tiny need no download.")
+            backbone = Backbone(**card["backbone"]).download(
+                "The models general-tiny and indoor-tiny need no download."
+            )
             pretrained = read_pretrained(pretrained_encoder(config), backbone)
             tensors |= fit_pretrained(pretrained, expected) if expected else pretrained
         if expected:

@@ -28,7 +28,7 @@ def _calls(predictor: Predictor) -> dict[str, Callable[[], Any]]:
     model, variables = predictor.model, predictor.variables
     image = np.random.default_rng(0).integers(256, size=(1, *predictor.framing.size, 3), dtype=np.uint8)
     inputs = jax.device_put(blank_inputs(predictor.inputs, predictor.framing.size) | {"image": image})
-    calls = {"ms": functools.partial(predictor.network, inputs)}
+    calls: dict[str, Callable[[], Any]] = {"ms": functools.partial(predictor.network, inputs)}
     if hasattr(model, "decode"):
         encode, decode = (
             runtime.jit(functools.partial(model.apply, method=method, train=False), small=predictor.is_small)

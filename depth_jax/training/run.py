@@ -96,10 +96,9 @@ class Run:
     @property
     def is_fine_tuning(self) -> bool:
         """Whether it adapts a depth model to one data set, where a new scale may be most of what there is to learn."""
-        is_depth = self.init and not self.task.objective and not self.task.config.data.sets
-        return bool(
-            is_depth and all(self.init.config[k] == self.task.config.model[k] for k in ("encoder", "maps", "camera"))
-        )  # type: ignore[union-attr]
+        if not self.init or self.task.objective or self.task.config.data.sets:
+            return False
+        return all(self.init.config[key] == self.task.config.model[key] for key in ("encoder", "maps", "camera"))
 
     @functools.cached_property
     def starts(self) -> dict[str, TrainedModel]:

@@ -136,7 +136,7 @@ def test_a_photo_is_recognised_resized_and_compressed_again_but_another_is_not(s
     assert np.asarray(Image.open(file)) in memory and not any(other in memory for other in others)
 
 
-@pytest.mark.parametrize("name", ["indoor-tiny", "indoor-base"])
+@pytest.mark.parametrize("name", shipped_models())
 def test_a_shipped_model_knows_its_training_frames_and_no_test_frame(real_data, name):
     memory = SeenPhotos(json.loads(read_tensors(shipped_models()[name])[1]["depth_jax"])["about"])
     frames = open_dataset(real_data / "nyu-labeled").frames[::5]

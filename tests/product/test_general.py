@@ -60,8 +60,9 @@ def test_the_sky_is_far_with_nothing_in_between_and_stays_out_of_the_outputs(cli
     )
 
 
-def test_general_large_is_right_on_a_street_and_in_a_room_and_doubts_a_blank(hub, real_data):
-    predictor = Predictor.load("general-large")
+@pytest.mark.parametrize("model", ["general-base", "general-tiny"])
+def test_a_general_model_is_right_on_a_street_and_in_a_room_and_doubts_a_blank(hub, real_data, model):
+    predictor = Predictor.load(model)
     for name, focal, scale in (("kitti-mix/{}/object_000006", 360.8, 256), ("indoor-mix/{}/icsl_4", 376.0, 1000)):
         result = predictor(read_photo(real_data / f"{name.format('rgb')}.jpg"), focal)
         truth = (

@@ -28,21 +28,20 @@ def test_a_saved_model_loads_unchanged_even_from_transposed_arrays(trained, tmp_
 
 
 def test_the_shipped_models_are_small_and_state_their_origin():
-    assert list(shipped_models()) == ["general-large", "indoor-base", "indoor-tiny"]
+    assert list(shipped_models()) == ["general-base", "general-tiny", "indoor-base", "indoor-tiny"]
     assert sum(path.stat().st_size for path in shipped_models().values()) < 28e6
     about = {name: json.loads(read_tensors(path)[1]["depth_jax"])["about"] for name, path in shipped_models().items()}
     for name in ("indoor-base", "indoor-tiny"):
         assert about[name]["data"]["frames"] == 795
         assert about[name]["licences"].keys() == {"weights", "backbone", "data"}
         assert about[name]["scores"]["nyu-eigen-filled"]["images"] == 654
-    general = about["general-large"]
-    assert (
-        general["data"]["sets"].keys() == general["licences"]["data"].keys() == {"nyu", "others", "streets", "outdoors"}
-    )
-    assert general["needs"] == {"train.freeze": ["encoder"], "train.freeze_statistics": 1}
+    for general in (about["general-base"], about["general-tiny"]):
+        assert general["data"]["sets"].keys() == general["licences"]["data"].keys() >= {"nyu", "streets", "outdoors"}
+        assert general["needs"]["train.freeze_statistics"] == 1
+    assert about["general-tiny"]["teacher"] == "general-base"
 
 
-@pytest.mark.parametrize("name", ["indoor-base", "indoor-tiny"])
+@pytest.mark.parametrize("name", shipped_models())
 def test_a_shipped_model_passes_the_checks_that_loading_it_by_name_skips(hub, name):
     chex.assert_trees_all_equal(*(TrainedModel.load(model).variables for model in (name, shipped_models()[name])))
 
