@@ -84,9 +84,9 @@ def test_a_layer_that_no_kernel_covers_is_still_computed():
     assert_close(swish(X), jax.nn.swish(X @ KERNELS[0][0, 0]))
 
 
-@pytest.mark.parametrize(("features", "kernels"), [([], 1), (["+avx512bf16"], 0)])
-def test_bfloat16_products_are_left_to_xla_where_the_processor_has_them(monkeypatch, features, kernels):
-    monkeypatch.setattr(chains.target, "FEATURES", features)
+@pytest.mark.parametrize(("has_them", "kernels"), [(False, 1), (True, 0)])
+def test_bfloat16_products_are_left_to_xla_where_the_processor_has_them(monkeypatch, has_them, kernels):
+    monkeypatch.setattr(chains.target, "HAS_BFLOAT16", has_them)
     x, kernel = (jnp.asarray(RNG.standard_normal(s), jnp.bfloat16) for s in ((1, 3 + kernels, 256), (256, 256)))
     linear = functools.partial(depth_ops.linear, bias=np.ones(256, np.float32), activation=jax.nn.relu)
     assert kernels_in(linear, x, kernel) == kernels
