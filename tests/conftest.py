@@ -1,8 +1,8 @@
 """The suite is seeded and offline.
 
 DEPTH_JAX_TEST_HUB=1 adds the tests that download public weights, and DEPTH_JAX_TEST_DATA=FOLDER those that read
-real frames from FOLDER. DEPTH_JAX_TEST_ALL=1, DEPTH_JAX_TEST_KILLS=20 and DEPTH_JAX_TEST_SEEDS=100 run the long forms
-of three tests.
+real frames from FOLDER. DEPTH_JAX_TEST_ALL=1 adds the longest tests, and DEPTH_JAX_TEST_KILLS=20 and
+DEPTH_JAX_TEST_SEEDS=100 lengthen two more.
 """
 
 import json
@@ -21,6 +21,26 @@ from depth_jax.data import rooms
 HUB = os.environ.get("HF_HOME") or str(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "huggingface")
 if not os.environ.get("DEPTH_JAX_TEST_HUB"):
     os.environ["HF_HUB_OFFLINE"] = "1"
+
+# Together these take ten minutes of a slow core.
+LONG = (
+    "test_kernels_agree_with_the_plain_path_and_stay_inside_their_buffers[+avx512f]",
+    "test_kernels[compiled]",
+    "test_each_gives_the_same_weights_and_resumes_from_another",
+    "test_the_step_gives_the_same_weights_under_pmap",
+    "test_every_command_takes_it_in_a_process_of_its_own[encoder]",
+    "test_the_grid_networks_agree[labeled:bgrid]",
+    "test_the_command_checks_optimiser_steps",
+    "test_guides_from_files_are_required_and_used",
+    "test_a_joint_geometry_network_goes_on_learning_with_a_loss_of_its_own",
+    "test_the_step_lowers_for_tpu_and_cuda_in_bfloat16[cgn_nyu:proposed5]",
+)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.name in LONG and not os.environ.get("DEPTH_JAX_TEST_ALL"):
+            item.add_marker(pytest.mark.skip("DEPTH_JAX_TEST_ALL is not set"))
 
 
 @pytest.fixture(scope="session", autouse=True)

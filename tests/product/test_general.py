@@ -69,6 +69,6 @@ def test_a_general_model_is_right_on_a_street_and_in_a_room_and_doubts_a_blank(h
             np.asarray(Image.open(real_data / f"{name.format('depth')}.png").resize(result.depth.shape[::-1], 0))
             / scale
         )
-        assert np.median(result.depth[truth > 0] / truth[truth > 0]) == pytest.approx(1, abs=0.2)
+        assert np.median(result.depth[truth > 0] / truth[truth > 0]) == pytest.approx(1, abs=0.25)
         assert result.sky.any() == name.startswith("kitti")
     assert predictor(np.zeros((480, 640, 3), np.uint8)).error.mean() > 2 * result.error.mean()

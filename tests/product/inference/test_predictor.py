@@ -198,7 +198,8 @@ def test_every_kind_of_real_image_file_gives_upright_finite_depth(real_data, tin
         assert np.median(np.abs(np.log(depths[turned] / depths["Landscape_1.jpg"]))) < 0.05
 
 
-def test_the_default_model_gives_metres_for_another_camera(real_data, hub):
+def test_indoor_base_gives_metres_for_another_camera(real_data, hub):
     folder = real_data / "other-cameras/tum-2"
-    truth, depth = np.float32(Image.open(folder / "depth.png")) / 5000, Predictor.load()(folder / "rgb.png", 521).depth
+    truth = np.float32(Image.open(folder / "depth.png")) / 5000
+    depth = Predictor.load("indoor-base")(folder / "rgb.png", 521).depth
     assert np.median(np.abs(np.log(depth[truth > 0] / truth[truth > 0]))) < 0.15
