@@ -20,9 +20,9 @@ import importlib.metadata, sys
 import depth_jax
 from PIL import Image
 from depth_jax.data import rooms
-from depth_jax.models.guides import SHIPPED_HEADS
+from depth_jax.models.guides import SHIPPED_HEAD
 
-assert depth_jax.__file__.startswith(sys.prefix) and any(SHIPPED_HEADS.iterdir())
+assert depth_jax.__file__.startswith(sys.prefix) and SHIPPED_HEAD.exists()
 core = [name for name in importlib.metadata.requires("depth-jax") if "extra ==" not in name]
 assert not [name for name in core if name.startswith(("torch", "tensorflow")) and "datasets" not in name]
 Image.fromarray(rooms.render(0)[0]).save("room.jpg")

@@ -28,7 +28,7 @@ def compare(
     **options: Any,
 ) -> dict[str, Scores]:
     """Scores `models` and then folders of `predictions`, with the `options` of `evaluate`. See `set_against_first`."""
-    sources = [("model", os.fspath(x)) for x in models] + [("predictions", os.fspath(x)) for x in predictions]
+    sources: Any = [("model", os.fspath(x)) for x in models] + [("predictions", os.fspath(x)) for x in predictions]
     if len({name for _, name in sources}) < max(len(sources), 2):
         raise UserError(f"Got {', '.join(name for _, name in sources)} to compare; give two or more, each once.")
     with Ledger(overwrite=overwrite).writing([report] if report else [], repr((sources, os.fspath(data)))):

@@ -41,8 +41,7 @@ def _inputs(config: ConfigDict) -> tuple[str, ...]:
 def _stages(config: ConfigDict) -> dict[str, Stage]:
     stages = {}
     if _guide_source(config.model) == "guidenet":
-        shipped = guides.SHIPPED_HEADS / f"{config.model.guides.encoder}.safetensors"
-        source = str(shipped) if config.stages.guides == "guidenet" else config.stages.guides
+        source = str(guides.SHIPPED_HEAD) if config.stages.guides == "guidenet" else config.stages.guides
         stages["guide_net"] = Stage(source, guides.recipe, ["guides.encoder"])
     if "geometry" in config.model.inputs:
         shared = ["max_depth", *(f"grid.{key}" for key in config.model.grid)]

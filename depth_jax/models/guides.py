@@ -26,7 +26,7 @@ from depth_jax.models.files import SHIPPED, TrainedModel
 from depth_jax.models.registry import ENCODERS, MODELS, Objective
 from depth_ops import Kernels
 
-SHIPPED_HEADS = SHIPPED / "guides"  # Each is named after its encoder.
+SHIPPED_HEAD = SHIPPED / "guides" / "mobilenet_v2.safetensors"
 CLASSES = 40
 SIZE = (240, 320)  # At which targets are made.
 EDGE_WEIGHT = 10.0

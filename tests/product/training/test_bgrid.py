@@ -126,5 +126,5 @@ def test_the_shipped_guidenet_keeps_its_accuracy(real_data, hub):
     frames = [
         f.with_maps(folder, ("labels",), guides.read_targets).decode() for f in open_dataset(folder).split("test")[::16]
     ]
-    scores, _ = guides.score(TrainedModel.load(guides.SHIPPED_HEADS / "mobilenet_v2.safetensors"), frames)
+    scores, _ = guides.score(TrainedModel.load(guides.SHIPPED_HEAD), frames)
     assert scores["pixel_accuracy"] > 0.52 and scores["edge_precision"] == pytest.approx(0.21, abs=0.03)
