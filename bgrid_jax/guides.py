@@ -53,16 +53,13 @@ class GuideNet(nn.Module):
     width: int = 64
     size: tuple[int, int] = (240, 320)  # Every photo is resized to this.
 
-    def encode(self, image: Image, *, train: bool) -> dict[int, Map]:
-        return self.encoder(resize(image, self.size), train=False)
-
     @nn.compact
     def __call__(self, image: Image, *, train: bool) -> GuideLogits:
-        maps, pixels = dict(self.encode(image, train=train)), self.encoder.standardize(resize(image, self.size))
+        image = resize(image, self.size)
+        maps, pixels = dict(self.encoder(image, train=False)), self.encoder.standardize(image)
         if 2 not in maps:
-            maps[2] = nn.relu(
-                conv(16, 3, bias=0.0, name="detail2")(resize(pixels, (self.size[0] // 2, self.size[1] // 2)))
-            )
+            half = resize(pixels, (self.size[0] // 2, self.size[1] // 2))
+            maps[2] = nn.relu(conv(16, 3, bias=0.0, name="detail2")(half))
             maps[4] = nn.relu(conv(24, 3, bias=0.0, name="detail4")(max_pool(maps[2], 3, 2)))
         x: Any = None
         for stride in sorted(maps.keys() - {2}, reverse=True):

@@ -51,7 +51,6 @@ _GRID = {
     "train.validate_every": 200,
     "train.checkpoint_every": 200,
 }
-DINOV2_GUIDES = {"model.guides.encoder": "dinov2_small", "model.guides.size": (336, 448)}
 SHORT_GRID = {**_GRID, "model.encoder": "resnet18", "optimizer.learning_rate": 3e-4, "train.steps": 600}
 
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -67,9 +66,10 @@ VARIANTS: dict[str, dict[str, Any]] = {
     },
     "guides_dinov2": {
         **_GRID,
-        **DINOV2_GUIDES,
         "model.name": "guidenet",
-        "data.size": DINOV2_GUIDES["model.guides.size"],
+        "model.guides.encoder": "dinov2_small",
+        "model.guides.size": (336, 448),
+        "data.size": (336, 448),
         "data.validation": 0.0,
         "augment.zoom": (1.0, 1.5),
         "augment.shift": 1.0,

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,7 @@ def set_against_first(runs: Mapping[str, Sequence[Scores]]) -> dict[str, Scores]
     """
     (first, *_), rng = next(iter(runs.values())), np.random.default_rng(0)
     protocol, frames = PROTOCOLS[first["protocol"]], [row for row in first["each"] if row["pixels"]]
-    if any([row["name"] for row in x["each"]] != [row["name"] for row in first["each"]] for x in _all(runs)):
+    if len({tuple(row["name"] for row in scores["each"]) for own in runs.values() for scores in own}) > 1:
         raise UserError("These were scored on different frames, as runs that held out different scenes are.")
     names, scene = np.unique([row["scene"] or row["name"] for row in frames], return_inverse=True)
     counts = rng.multinomial(len(names), np.full(len(names), 1 / len(names)), RESAMPLES)
@@ -73,10 +73,6 @@ def set_against_first(runs: Mapping[str, Sequence[Scores]]) -> dict[str, Scores]
                 entry["interval"] = _named(keys, np.percentile(draws - first_draws, (2.5, 97.5), axis=0).T)
         table[name] = entry | _named(keys, values)
     return table
-
-
-def _all(runs: Mapping[str, Sequence[Scores]]) -> Iterator[Scores]:
-    return (scores for own in runs.values() for scores in own)
 
 
 def _named(keys: Sequence[str], values: np.ndarray) -> dict[str, Any]:
