@@ -5,6 +5,7 @@ real frames from FOLDER. DEPTH_JAX_TEST_ALL=1 adds the longest tests, and DEPTH_
 DEPTH_JAX_TEST_SEEDS=100 lengthen two more.
 """
 
+import gc
 import json
 import os
 from pathlib import Path
@@ -21,6 +22,7 @@ from depth_jax.data import rooms
 HUB = os.environ.get("HF_HOME") or str(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "huggingface")
 if not os.environ.get("DEPTH_JAX_TEST_HUB"):
     os.environ["HF_HUB_OFFLINE"] = "1"
+gc.set_threshold(100_000)  # As the command does: searching traces for cycles would be a fifteenth of the suite's time.
 
 # Together these take ten minutes of a slow core.
 LONG = (
@@ -46,8 +48,9 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session", autouse=True)
 def caches(tmp_path_factory):
     """Keeps records and compiled code out of the user's folders. Processes that tests start share them."""
-    folder = tmp_path_factory.mktemp("caches")
-    os.environ |= {"TFDS_DATA_DIR": str(folder / "records"), "XDG_CACHE_HOME": str(folder), "HF_HOME": HUB}
+    own = tmp_path_factory.getbasetemp()
+    shared = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "caches"  # Workers share compiled code.
+    os.environ |= {"TFDS_DATA_DIR": str(own / "records"), "XDG_CACHE_HOME": str(shared), "HF_HOME": HUB}
     for name, value in process.environment().items():  # This process keeps compiled code as the command does.
         if name.startswith("JAX_"):
             jax.config.update(name.lower(), value if name.endswith("DIR") else json.loads(value))
