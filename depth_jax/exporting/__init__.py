@@ -24,7 +24,7 @@ from depth_jax.models.files import TrainedModel, find_model
 logger = logging.getLogger(__name__)
 
 TOLERANCES = {"float32": 1e-3, "float16": 0.02, "int8": 0.15}  # On the root mean square of the relative error.
-RESIZING_TOLERANCE = 5e-3  # Of a file that resizes photos. Libraries round a pixel that falls between levels each way.
+RESIZING_TOLERANCE = 5e-3  # Where another library resizes the photo, and may round a pixel the other way.
 FEWEST_PHOTOS, MOST_PHOTOS = 8, 80  # For int8. One in four checks it, and the rest calibrate it.
 MOST_PIXELS = 50_000_000
 
@@ -49,7 +49,7 @@ def export(
     """
     write, needs, extra = choose("format", format, FORMATS)
     tolerance = choose("precision", precision, TOLERANCES)
-    tolerance = tolerance if portable else RESIZING_TOLERANCE
+    tolerance = RESIZING_TOLERANCE if format in ("onnx", "torch") and not portable else tolerance
     if (portable and format != "onnx") or (not portable and (precision != "float32" or photos)):
         raise UserError("--precision and --photos need --portable, which needs --format onnx.")
     files = _find_photos(photos)

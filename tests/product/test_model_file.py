@@ -35,10 +35,11 @@ def test_the_shipped_models_are_small_and_state_their_origin():
         assert about[name]["data"]["frames"] == 795
         assert about[name]["licences"].keys() == {"weights", "backbone", "data"}
         assert about[name]["scores"]["nyu-eigen-filled"]["images"] == 654
-    for general in (about["general-base"], about["general-tiny"]):
-        assert general["data"]["sets"].keys() == general["licences"]["data"].keys() >= {"nyu", "streets", "outdoors"}
-        assert general["needs"]["train.freeze_statistics"] == 1
-    assert about["general-tiny"]["teacher"] == "general-base"
+    base, tiny, sets = about["general-base"], about["general-tiny"], {"nyu", "others", "streets", "outdoors"}
+    assert base["data"]["sets"].keys() == base["licences"]["data"].keys() == sets
+    assert tiny["data"]["sets"].keys() == tiny["licences"]["data"].keys() == sets | {"homes"}
+    assert base["needs"] == {"train.freeze": ["encoder"], "train.freeze_statistics": 1}
+    assert (tiny["needs"], tiny["teacher"]) == ({"train.freeze_statistics": 1}, "general-base")
 
 
 @pytest.mark.parametrize("name", shipped_models())
